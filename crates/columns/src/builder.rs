@@ -1,0 +1,113 @@
+//! Growing columns.
+
+use arrow::array::NullBufferBuilder;
+
+use crate::{Batch, Field, Kind, Strings, Value, Values, Vector};
+
+#[derive(Debug)]
+pub struct VectorBuilder {
+    /// The values, or for byte strings the offset of each and of the end.
+    words: Vec<i64>,
+    /// `None` for integers.
+    bytes: Option<Vec<u8>>,
+    nulls: NullBufferBuilder,
+}
+
+impl VectorBuilder {
+    pub fn new(kind: Kind) -> Self {
+        let bytes = (kind == Kind::Bytes).then(Vec::new);
+        Self { words: if bytes.is_some() { vec![0] } else { Vec::new() }, bytes, nulls: NullBufferBuilder::new(0) }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.words.len() - usize::from(self.bytes.is_some())
+    }
+
+    pub fn bytes(&self) -> usize {
+        8 * self.words.len() + self.bytes.as_ref().map_or(0, Vec::len)
+    }
+
+    /// # Panics
+    /// If `value` is not of the builder's kind.
+    #[inline(always)]
+    pub fn push(&mut self, value: Value) {
+        let word = match (value, &mut self.bytes) {
+            (Value::Int(value), None) => value,
+            (Value::Bytes(value), Some(bytes)) => {
+                bytes.extend_from_slice(value);
+                bytes.len() as i64
+            }
+            (Value::Null, bytes) => bytes.as_ref().map_or(0, |bytes| bytes.len() as i64),
+            _ => panic!("a value does not match its column"),
+        };
+        self.words.push(word);
+        self.nulls.append(value != Value::Null);
+    }
+
+    pub fn append(&mut self, vector: &Vector) {
+        match (&vector.values, &mut self.bytes) {
+            (Values::Int(values), None) => self.words.extend_from_slice(values),
+            (Values::Bytes(Strings { entries, codes: None }), Some(bytes)) => {
+                let offsets = entries.value_offsets();
+                let shift = bytes.len() as i64 - offsets[0];
+                bytes
+                    .extend_from_slice(&entries.value_data()[offsets[0] as usize..offsets[offsets.len() - 1] as usize]);
+                self.words.extend(offsets[1..].iter().map(|offset| offset + shift));
+            }
+            (Values::Bytes(strings), Some(bytes)) => self.words.extend((0..strings.rows()).map(|row| {
+                if !vector.is_null(row) {
+                    bytes.extend_from_slice(strings.get(row));
+                }
+                bytes.len() as i64
+            })),
+            _ => panic!("a vector does not match its column"),
+        }
+        match vector.some_nulls() {
+            Some(nulls) => self.nulls.append_buffer(nulls),
+            None => self.nulls.append_n_non_nulls(vector.rows()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> Value<'_> {
+        match &self.bytes {
+            _ if !self.nulls.is_valid(row) => Value::Null,
+            None => Value::Int(self.words[row]),
+            Some(bytes) => Value::Bytes(&bytes[self.words[row] as usize..self.words[row + 1] as usize]),
+        }
+    }
+
+    /// The values so far, if they are all integers.
+    pub fn ints_without_nulls(&self) -> Option<&[i64]> {
+        (self.bytes.is_none() && self.nulls.as_slice().is_none()).then_some(&self.words)
+    }
+
+    pub fn finish(mut self) -> Vector {
+        let values = match self.bytes {
+            None => Values::Int(self.words.into()),
+            Some(bytes) => Values::Bytes(Strings::new(self.words, bytes)),
+        };
+        Vector { values, nulls: self.nulls.finish() }
+    }
+}
+
+/// A batch that grows a row at a time: push to every column, then count the row.
+#[derive(Debug)]
+pub struct BatchBuilder {
+    pub rows: usize,
+    pub columns: Vec<VectorBuilder>,
+}
+
+impl BatchBuilder {
+    pub fn new(fields: &[Field]) -> Self {
+        Self { rows: 0, columns: fields.iter().map(|field| VectorBuilder::new(field.kind)).collect() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.columns.iter().map(VectorBuilder::bytes).sum()
+    }
+
+    pub fn finish(self) -> Batch {
+        Batch { rows: self.rows, columns: self.columns.into_iter().map(VectorBuilder::finish).collect() }
+    }
+}

@@ -1,0 +1,270 @@
+//! Columns of byte strings: the distinct strings in compressed groups, and a packed code per row.
+
+use std::cell::OnceCell;
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use fsst::{Compressor, Decompressor, Symbol};
+use hashbrown::HashTable;
+use serde::{Deserialize, Serialize};
+
+use super::blocks::{Blocks, Body, Codec};
+use super::ints::fill_with_neighbours;
+use super::packed::Packed;
+use crate::error::ensure;
+use crate::segment::Summary;
+use crate::{Compression, Result, Rows, Strings, Vector, mask, simd};
+
+/// From this mean length, a general compressor beats FSST.
+const LONG_STRING: usize = 256;
+/// Below this many bytes, FSST's symbol table costs more than it saves.
+const MIN_FSST_BYTES: usize = 8 << 10;
+/// The raw bytes in a group: the least that a reader of one row must decode.
+const FSST_GROUP_BYTES: usize = 4 << 10;
+const CODEC_GROUP_BYTES: usize = 64 << 10;
+/// FSST writes whole 8-byte symbols, eight at a time.
+const FSST_SLACK: usize = 64;
+/// More than the strings of any segment.
+const MAX_BYTES: i64 = 1 << 32;
+
+#[derive(Serialize, Deserialize)]
+pub struct StringEncoding {
+    /// Each row's entry. Absent when every row has its own; present only when the entries are distinct.
+    codes: Option<Packed>,
+    /// The raw length of each entry.
+    lengths: Packed,
+    group_entries: u32,
+    /// FSST's symbols and their lengths, when the groups hold FSST codes.
+    symbols: Option<(Vec<[u8; 8]>, Vec<u8>)>,
+    groups: Blocks,
+    #[serde(skip)]
+    decoded: OnceCell<Strings>,
+}
+
+/// The distinct strings in order of appearance, and each row's index into them.
+fn deduplicate(vector: &Vector) -> (Vec<&[u8]>, Vec<i64>) {
+    let (strings, hasher) = (vector.strings(), foldhash::fast::RandomState::default());
+    let mut table = HashTable::<(u64, u32)>::with_capacity(1024);
+    let mut entries: Vec<&[u8]> = Vec::new();
+    let code_of = |row: usize| {
+        // Sorted rows lie anywhere in their load's buffer, so each string is a cache miss.
+        if let Some(ahead) = (row + 8 < strings.rows()).then(|| strings.get(row + 8).first()).flatten() {
+            simd::prefetch(ahead);
+        }
+        if vector.is_null(row) {
+            return 0;
+        }
+        let string = strings.get(row);
+        let hash = hasher.hash_one(string);
+        let slot = table.entry(hash, |slot| slot.0 == hash && entries[slot.1 as usize] == string, |slot| slot.0);
+        let slot = slot.or_insert_with(|| {
+            entries.push(string);
+            (hash, entries.len() as u32 - 1)
+        });
+        i64::from(slot.get().1)
+    };
+    let codes = (0..strings.rows()).map(code_of).collect();
+    (entries, fill_with_neighbours(codes, vector))
+}
+
+/// The entries compressed by FSST and where each ends, if that saves a fifth.
+fn compress_with_fsst(entries: &Vec<&[u8]>, raw_bytes: usize) -> Option<(Compressor, Vec<u8>, Vec<u64>)> {
+    let compressor = Compressor::train(entries);
+    let (mut codes, mut ends) = (Vec::new(), Vec::new());
+    compressor.compress_bulk_into::<{ Compressor::DEFAULT_BULK_LANES }>(entries, &mut codes, &mut ends);
+    (codes.len() < raw_bytes / 5 * 4).then_some((compressor, codes, ends))
+}
+
+impl StringEncoding {
+    pub fn encode(vector: &Vector, compression: Compression, body: &mut Vec<u8>) -> (Self, Summary) {
+        let (mut entries, codes) = deduplicate(vector);
+        let summary = Summary::of_strings(&entries);
+        let packing = Codec::asked_for(compression);
+        // Codes cost up to two bytes a row, which few repeats do not win back.
+        let repeats = codes.len() - entries.len();
+        let mean_length = entries.iter().map(|entry| entry.len()).sum::<usize>() / entries.len();
+        let codes = if repeats * 16 > codes.len() || repeats * mean_length > 4 * codes.len() {
+            Some(Packed::encode(&codes, packing, body))
+        } else {
+            entries = (0..codes.len())
+                .map(|row| if vector.is_null(row) { &[] } else { entries[codes[row] as usize] })
+                .collect();
+            None
+        };
+        let lengths: Vec<i64> = entries.iter().map(|entry| entry.len() as i64).collect();
+        let raw_bytes = lengths.iter().sum::<i64>() as usize;
+        let lengths = Packed::encode(&lengths, packing, body);
+
+        let automatic = compression == Compression::Auto;
+        let try_fsst = automatic && mean_length < LONG_STRING && raw_bytes >= MIN_FSST_BYTES;
+        let fsst = try_fsst.then(|| compress_with_fsst(&entries, raw_bytes)).flatten();
+        let codec = if automatic && mean_length >= LONG_STRING { Codec::Zstd } else { packing };
+        let group_bytes = if codec == Codec::None { FSST_GROUP_BYTES } else { CODEC_GROUP_BYTES };
+        let group_entries = (group_bytes / mean_length.max(1)).next_power_of_two();
+        let mut groups = Blocks::new(codec, body);
+        match &fsst {
+            Some((_, codes, ends)) => {
+                let mut start = 0;
+                for ends in ends.chunks(group_entries) {
+                    let end = ends[ends.len() - 1] as usize;
+                    groups.push(&codes[start..end], body);
+                    start = end;
+                }
+            }
+            None => entries.chunks(group_entries).for_each(|group| groups.push(&group.concat(), body)),
+        }
+        let symbols = fsst.map(|(compressor, ..)| {
+            let count = compressor.n_symbols();
+            let symbols = compressor.symbol_table()[..count].iter().map(|symbol| symbol.to_u64().to_le_bytes());
+            (symbols.collect(), compressor.symbol_lengths()[..count].to_vec())
+        });
+        let group_entries = group_entries as u32;
+        (Self { codes, lengths, group_entries, symbols, groups, decoded: OnceCell::new() }, summary)
+    }
+
+    pub fn rows(&self) -> usize {
+        self.codes.as_ref().unwrap_or(&self.lengths).rows()
+    }
+
+    pub fn dictionary_entries(&self) -> usize {
+        self.codes.as_ref().map_or(0, |_| self.lengths.rows())
+    }
+
+    fn group_count(&self) -> usize {
+        self.lengths.rows().div_ceil(self.group_entries.max(1) as usize)
+    }
+
+    fn entries_of(&self, group: usize) -> Range<usize> {
+        let size = self.group_entries as usize;
+        group * size..self.lengths.rows().min((group + 1) * size)
+    }
+
+    /// The entries of the given ascending groups, end to end.
+    fn decode(&self, body: Body, groups: &[u32]) -> Result<Strings> {
+        let lengths = if groups.len() == self.group_count() {
+            self.lengths.read(body, &Rows::Range(0..self.lengths.rows()), |length| length)?
+        } else {
+            let entries = groups.iter().flat_map(|&group| self.entries_of(group as usize)).map(|entry| entry as u32);
+            self.lengths.read(body, &Rows::Listed(&entries.collect::<Vec<_>>()), |length| length)?
+        };
+        let (shortest, longest) = simd::bounds(&lengths);
+        ensure(lengths.is_empty() || (shortest >= 0 && longest < MAX_BYTES), "a string has an impossible length")?;
+        let mut offsets = Vec::with_capacity(lengths.len() + 1);
+        let mut total = 0;
+        offsets.push(0);
+        offsets.extend(lengths.iter().map(|length| {
+            total += length;
+            total
+        }));
+        ensure(total < MAX_BYTES, "a column's strings are too long")?;
+
+        let table = self.symbols.as_ref().map(|(symbols, lengths)| SymbolTable::new(symbols, lengths)).transpose()?;
+        let mut bytes = Vec::with_capacity(total as usize + FSST_SLACK);
+        let mut entries = 0;
+        for &group in groups {
+            entries += self.entries_of(group as usize).len();
+            let end = offsets[entries] as usize;
+            match &table {
+                Some(table) => table.decompress(&self.groups.read_stored(body, group as usize)?, &mut bytes),
+                None => bytes.extend_from_slice(&self.groups.read(body, group as usize, end - bytes.len())?),
+            }
+            ensure(bytes.len() == end, "a group of strings differs from its lengths")?;
+        }
+        Ok(Strings::new(offsets, bytes))
+    }
+
+    fn decode_all(&self, body: Body) -> Result<&Strings> {
+        if let Some(decoded) = self.decoded.get() {
+            return Ok(decoded);
+        }
+        let decoded = self.decode(body, &(0..self.group_count() as u32).collect::<Vec<_>>())?;
+        Ok(self.decoded.get_or_init(|| decoded))
+    }
+
+    /// The given entries, in any order. Only their groups are decoded, unless that is most of them.
+    fn read_entries(&self, body: Body, mut entries: Vec<u32>) -> Result<Strings> {
+        ensure(self.group_entries.is_power_of_two(), "a group of strings has an impossible size")?;
+        let shift = self.group_entries.trailing_zeros();
+        let mut slots = vec![u32::MAX; self.group_count()];
+        let sparse = self.decoded.get().is_none() && entries.len() < self.lengths.rows().max(slots.len() * 2) && {
+            entries.iter().for_each(|&entry| slots[(entry >> shift) as usize] = 0);
+            slots.iter().filter(|&&slot| slot == 0).count() * 3 < slots.len() * 2
+        };
+        if !sparse {
+            return Ok(Strings { entries: self.decode_all(body)?.entries.clone(), codes: Some(entries.into()) });
+        }
+        let groups = mask::positions(&mask::of(&slots, |slot| slot == 0));
+        (0..).zip(&groups).for_each(|(slot, &group)| slots[group as usize] = slot);
+        for entry in &mut entries {
+            *entry = slots[(*entry >> shift) as usize] << shift | *entry & (self.group_entries - 1);
+        }
+        Ok(Strings { codes: Some(entries.into()), ..self.decode(body, &groups)? })
+    }
+
+    pub fn read(&self, body: Body, rows: &Rows) -> Result<Strings> {
+        match (&self.codes, rows) {
+            (Some(codes), _) => self.read_entries(body, codes.read_codes(body, rows, self.lengths.rows())?),
+            (None, Rows::Listed(rows)) => self.read_entries(body, rows.to_vec()),
+            (None, Rows::Range(range)) => {
+                let size = self.group_entries.max(1) as usize;
+                let groups = (range.start / size) as u32..range.end.div_ceil(size) as u32;
+                let (decoded, start) = match self.decoded.get() {
+                    Some(all) => (all.clone(), range.start),
+                    None if range.len() == self.rows() => (self.decode_all(body)?.clone(), 0),
+                    None => (self.decode(body, &groups.collect::<Vec<_>>())?, range.start % size),
+                };
+                Ok(Strings { entries: decoded.entries.slice(start, range.len()), codes: None })
+            }
+        }
+    }
+
+    /// Keeps the rows that equal `value`, or that do not. Only entries of the right length are decoded.
+    pub fn keep(&self, body: Body, value: &[u8], equal: bool, words: &mut [u64]) -> Result<bool> {
+        let length = value.len() as i64;
+        let Some(codes) = &self.codes else {
+            if equal || value.is_empty() {
+                self.lengths.keep(body, length, length, equal, words)?;
+            }
+            return Ok(value.is_empty());
+        };
+        let mut same_length = mask::Mask::repeat(true, self.lengths.rows());
+        same_length.set_uninitialized(false);
+        self.lengths.keep(body, length, length, true, same_length.as_raw_mut_slice())?;
+        let candidates = mask::positions_in(same_length.as_raw_slice());
+        let found = if value.is_empty() {
+            candidates.first()
+        } else {
+            let strings = self.read_entries(body, candidates.clone())?;
+            (0..candidates.len()).find(|&candidate| strings.get(candidate) == value).map(|at| &candidates[at])
+        };
+        let code = found.map_or(-1, |&code| i64::from(code));
+        codes.keep(body, code, code, equal, words).map(|()| true)
+    }
+
+    pub fn steps(&self) -> [Option<&'static str>; 4] {
+        let layout = if self.codes.is_some() { "dictionary" } else { "plain" };
+        [Some(layout), self.symbols.as_ref().map(|_| "fsst"), self.groups.codec.name(), None]
+    }
+}
+
+/// FSST's symbols, padded so that every code is readable.
+struct SymbolTable {
+    symbols: [Symbol; 255],
+    lengths: [u8; 255],
+}
+
+impl SymbolTable {
+    fn new(symbols: &[[u8; 8]], lengths: &[u8]) -> Result<Self> {
+        ensure(lengths.iter().all(|&length| length <= 8), "an FSST symbol is too long")?;
+        Ok(Self {
+            symbols: std::array::from_fn(|code| symbols.get(code).map_or(Symbol::ZERO, Symbol::from_slice)),
+            lengths: std::array::from_fn(|code| lengths.get(code).copied().unwrap_or(0)),
+        })
+    }
+
+    fn decompress(&self, codes: &[u8], out: &mut Vec<u8>) {
+        let written = Decompressor::new(&self.symbols, &self.lengths).decompress_into(codes, out.spare_capacity_mut());
+        // SAFETY: the decompressor initialised `written` bytes of the spare capacity; it panics rather than exceed it.
+        unsafe { out.set_len(out.len() + written) };
+    }
+}

@@ -1,0 +1,44 @@
+//! One bit per row.
+
+use arrow::buffer::{BooleanBuffer, Buffer};
+use bitvec::vec::BitVec;
+use multiversion::multiversion;
+
+use crate::simd;
+
+pub type Mask = BitVec<u64>;
+
+/// The bit of each value that passes `test`.
+pub fn of<A: Copy>(values: &[A], test: impl Fn(A) -> bool) -> BooleanBuffer {
+    let mut words = vec![u64::MAX; values.len().div_ceil(64)];
+    simd::keep(&mut words, values, test);
+    BooleanBuffer::new(Buffer::from_vec(words), 0, values.len())
+}
+
+/// The positions of the set bits.
+pub fn positions(bits: &BooleanBuffer) -> Vec<u32> {
+    positions_in(&bits.bit_chunks().iter_padded().collect::<Vec<_>>())
+}
+
+/// The positions of the set bits of `words`.
+#[multiversion(targets = "simd")]
+pub fn positions_in(words: &[u64]) -> Vec<u32> {
+    // Writing eight positions at a time, needed or not, avoids a mispredicted branch per word.
+    const STRIDE: usize = 8;
+    let count = words.iter().map(|word| word.count_ones() as usize).sum();
+    let mut out = vec![0u32; count + STRIDE];
+    let mut filled = 0;
+    for (base, &word) in (0u32..).step_by(64).zip(words) {
+        let (mut rest, mut at) = (word, filled);
+        filled += word.count_ones() as usize;
+        while rest != 0 {
+            for slot in &mut out[at..at + STRIDE] {
+                *slot = base + rest.trailing_zeros();
+                rest &= rest.wrapping_sub(1);
+            }
+            at += STRIDE;
+        }
+    }
+    out.truncate(count);
+    out
+}

@@ -1,0 +1,109 @@
+//! Converts between scaled integers and the bytes of PostgreSQL's `numeric`.
+//!
+//! A `numeric` is a header and base-10000 digits, most significant first; `weight` is the power of the first digit.
+
+/// Special values, placed so that integer order is `numeric` order.
+pub const NAN: i64 = i64::MAX;
+pub const INFINITY: i64 = i64::MAX - 1;
+pub const NEG_INFINITY: i64 = i64::MIN;
+
+/// The most digits that a scaled 64-bit integer holds.
+pub const MAX_PRECISION: u8 = 18;
+
+const BASE: u128 = 10_000;
+const FORM: u16 = 0xC000;
+const LONG_NEGATIVE: u16 = 0x4000;
+const SHORT: u16 = 0x8000;
+const SHORT_NEGATIVE: u16 = 0x2000;
+const SPECIALS: [(i64, u16); 3] = [(NAN, 0xC000), (INFINITY, 0xD000), (NEG_INFINITY, 0xF000)];
+
+#[inline(always)]
+pub fn is_special(value: i64) -> bool {
+    value >= INFINITY || value == NEG_INFINITY
+}
+
+/// Appends the `numeric` for `value / 10^scale`, which may be one of the special values.
+pub fn write(value: i64, scale: u8, out: &mut Vec<u8>) {
+    match SPECIALS.iter().find(|special| special.0 == value) {
+        Some((_, header)) => out.extend(header.to_le_bytes()),
+        None => write_wide(value.into(), scale, out),
+    }
+}
+
+/// Appends the `numeric` for the finite `value / 10^scale`. `value` has at most 35 digits.
+pub fn write_wide(value: i128, scale: u8, out: &mut Vec<u8>) {
+    let fraction_digits = scale.div_ceil(4);
+    let mut rest = value.unsigned_abs() * 10u128.pow(u32::from(fraction_digits * 4 - scale));
+    let mut digits = [0u16; 10];
+    let mut count = 0;
+    while rest > 0 {
+        // Division of 128-bit integers is a library call; most values do not need it.
+        (rest, digits[count]) = match u64::try_from(rest) {
+            Ok(small) => (u128::from(small / BASE as u64), (small % BASE as u64) as u16),
+            Err(_) => (rest / BASE, (rest % BASE) as u16),
+        };
+        count += 1;
+    }
+    let weight = if count == 0 { 0 } else { count as i16 - i16::from(fraction_digits) - 1 };
+    let sign = if value < 0 { SHORT_NEGATIVE } else { 0 };
+    out.extend((SHORT | sign | u16::from(scale) << 7 | weight.cast_unsigned() & 0x7F).to_le_bytes());
+    let trailing_zeros = digits[..count].iter().take_while(|&&digit| digit == 0).count();
+    out.extend(digits[trailing_zeros..count].iter().rev().flat_map(|digit| digit.to_le_bytes()));
+}
+
+/// The value times `10^scale`, and that scale: the number of digits shown after the point.
+/// `None` when it needs more than [`MAX_PRECISION`] digits.
+pub fn read(bytes: &[u8]) -> Option<(i64, u8)> {
+    let mut words = bytes.as_chunks::<2>().0.iter().map(|word| u16::from_le_bytes(*word));
+    let header = words.next()?;
+    let (negative, scale, weight) = match header & FORM {
+        FORM => return SPECIALS.iter().find(|special| special.1 == header).map(|special| (special.0, 0)),
+        SHORT => (header & SHORT_NEGATIVE != 0, header >> 7 & 0x3F, (header << 9).cast_signed() >> 9),
+        form => (form == LONG_NEGATIVE, header & !FORM, words.next()?.cast_signed()),
+    };
+    if scale > MAX_PRECISION.into() || words.len() > 7 {
+        return None;
+    }
+    let exponent = 4 * (i32::from(weight) + 1 - words.len() as i32) + i32::from(scale);
+    let digits = words.fold(0u128, |sum, digit| sum * BASE + u128::from(digit));
+    let power = 10u128.checked_pow(exponent.unsigned_abs())?;
+    let magnitude = match (exponent >= 0, u64::try_from(digits), u64::try_from(power)) {
+        (true, ..) => digits.checked_mul(power)?,
+        (false, Ok(digits), Ok(power)) => (digits / power).into(),
+        (false, ..) => digits / power,
+    };
+    let magnitude = i64::try_from(magnitude).ok().filter(|&value| value < 10i64.pow(MAX_PRECISION.into()))?;
+    Some((if negative { -magnitude } else { magnitude }, scale as u8))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_are_those_of_postgresql() {
+        let mut bytes = Vec::new();
+        write(-1_234_550, 2, &mut bytes);
+        assert_eq!(bytes, [0x01, 0xA1, 0x01, 0x00, 0x29, 0x09, 0x88, 0x13]);
+    }
+
+    #[test]
+    fn values_return() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let limit = 10i64.pow(random.u32(0..=18));
+            let round = 10i64.pow(random.u32(0..9));
+            let (value, scale) = (random.i64(1 - limit..limit) / round * round, random.u8(0..=18));
+            let mut bytes = Vec::new();
+            write(value, scale, &mut bytes);
+            assert_eq!(read(&bytes), Some((value, scale)));
+        }
+    }
+
+    #[test]
+    fn wide_values_are_declined() {
+        let mut bytes = Vec::new();
+        write_wide(10i128.pow(18), 3, &mut bytes);
+        assert_eq!(read(&bytes), None);
+    }
+}

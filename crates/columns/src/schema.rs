@@ -1,0 +1,72 @@
+//! What storage knows of a table: its columns' physical kinds and its sort order.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, Scalar, Vector};
+
+/// A column's attribute number, or a column derived from it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ColumnId(pub u16);
+
+impl ColumnId {
+    const HASHED: u16 = 0x8000;
+
+    /// The hidden column that holds this key column's hash, for types whose equal values can differ in bytes.
+    pub fn hashed(self) -> Self {
+        Self(self.0 | Self::HASHED)
+    }
+
+    pub fn is_hashed(self) -> bool {
+        self.0 & Self::HASHED != 0
+    }
+}
+
+/// How values are held. All kinds but `Bytes` are 64-bit integers in memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    /// Any type passed by value, sign-extended.
+    Int,
+    /// A float in the order-preserving form of [`crate::float`].
+    Float,
+    /// A `numeric` multiplied by `10^scale`; see [`crate::numeric`].
+    Decimal { scale: u8 },
+    /// Any other type: its bytes, without a length header.
+    Bytes,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Field {
+    pub id: ColumnId,
+    pub kind: Kind,
+    /// The value of rows that were written before the column was added.
+    pub missing: Scalar,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Compression {
+    #[default]
+    Auto,
+    Lz4,
+    Zstd,
+    None,
+}
+
+/// How new runs are written.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Layout {
+    pub fields: Vec<Field>,
+    /// The sort order, as indexes into `fields`. Empty for arrival order.
+    pub order: Vec<usize>,
+    pub compression: Compression,
+}
+
+impl Layout {
+    /// The columns of `batch` that it is sorted by.
+    pub fn keys(&self, batch: &Batch) -> Vec<Vector> {
+        self.order.iter().map(|&field| batch.columns[field].clone()).collect()
+    }
+
+    pub fn order_ids(&self) -> Vec<ColumnId> {
+        self.order.iter().map(|&field| self.fields[field].id).collect()
+    }
+}
