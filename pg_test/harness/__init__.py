@@ -1,0 +1,1 @@
+"""Private servers, sessions, and the heap oracle that doric's answers are compared with."""

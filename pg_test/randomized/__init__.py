@@ -1,0 +1,1 @@
+"""Seeded random data and queries, for comparing doric's executor with PostgreSQL's."""

@@ -1,0 +1,109 @@
+"""A streaming standby gives the primary's answers, and takes over after promotion."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+
+from harness import ledger, plan, sqlstate
+from harness.cluster import Cluster
+from harness.inspection import options
+from harness.interleaving import vacuum_everything_dead
+from harness.outcome import Failure
+from harness.table import Model
+from harness.waiting import wait_until
+from harness.workspace import Workspace
+
+
+@pytest.fixture(scope="module")
+def cluster() -> Iterator[Cluster]:
+    """A primary of its own, whose base backup is small."""
+    with Cluster.running() as primary:
+        yield primary
+
+
+@contextmanager
+def standby_of(primary: Cluster) -> Iterator[Cluster]:
+    with Cluster.temporary() as standby:
+        standby.become_standby_of(primary)
+        standby.start({"cluster_name": standby.directory.name, "max_standby_streaming_delay": "0"})
+        yield standby
+
+
+@pytest.fixture(scope="module")
+def standby(cluster: Cluster) -> Iterator[Cluster]:
+    with standby_of(cluster) as following:
+        yield following
+
+
+def caught_up(primary: Workspace, standby: Cluster) -> Workspace:
+    """Waits for replay, and returns the workspace as the standby has it."""
+    # Asked of the primary, because replay would cancel a query that polled the standby.
+    source = primary.connect()
+    target = source.value("SELECT pg_logical_emit_message(false, 'test', '', flush => true)::text")
+    replayed = f"""SELECT FROM pg_stat_replication
+                   WHERE application_name = '{standby.directory.name}'
+                     AND replay_lsn >= '{target}'"""
+    wait_until(lambda: source.rows(replayed), "the standby has caught up")
+    return replace(primary, cluster=standby)
+
+
+def test_a_standby_follows_every_change(
+    standby: Cluster, workspace: Workspace, model: Model
+) -> None:
+    twin = workspace.twin()
+    ledger.create_filled(twin, ledger.table(model))
+    # One session throughout, so that whatever it has cached must be noticed as stale.
+    reader = caught_up(workspace, standby).twin()
+    assert options(reader.doric) == options(twin.doric)
+    reader.doric.plan("SELECT sum(amount) FROM t").assert_has(plan.AGGREGATE)
+    for upkeep in ("CALL doric.compact('t')", "VACUUM t", "VACUUM FULL t", "ANALYZE t"):
+        reader.assert_intact()
+        twin.doric.run(upkeep)
+        twin.run(ledger.insert(100, 5000), ledger.insert(1, 10))
+        caught_up(workspace, standby)
+    reader.assert_intact()
+
+    twin.run("TRUNCATE t", ledger.insert(7, 2000), "BEGIN", ledger.insert(1, 3000))
+    caught_up(workspace, standby)
+    reader.assert_intact()
+    reader.doric.assert_fails(ledger.insert(1, 1), sqlstate.READ_ONLY_SQL_TRANSACTION)
+    reader.doric.assert_fails("CALL doric.compact('t')", sqlstate.READ_ONLY_SQL_TRANSACTION)
+
+
+def test_reused_space_gives_the_old_answer_or_a_conflict(
+    standby: Cluster, workspace: Workspace
+) -> None:
+    twin = workspace.twin()
+    ledger.create_filled(twin, ledger.table(Model.UNIQUE))
+    reader = caught_up(workspace, standby).connect()
+    query = "SELECT * FROM t ORDER BY k"
+    reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ")
+    before = reader.outcome(query)
+    for first in (2, 3, 4):
+        twin.compact()
+        vacuum_everything_dead(twin.doric)
+        twin.run(ledger.insert(first, 4000))
+    caught_up(workspace, standby).twin().assert_intact()
+
+    after = reader.outcome(query)
+    if isinstance(after, Failure):
+        assert after.sqlstate == sqlstate.SERIALIZATION_FAILURE
+    else:
+        assert after == before
+
+
+def test_a_promoted_standby_goes_on_merging(cluster: Cluster, workspace: Workspace) -> None:
+    twin = workspace.twin()
+    logged = ledger.table(Model.AGGREGATE)
+    twin.create(logged)
+    twin.run(ledger.insert(1, 2000))
+    with standby_of(cluster) as successor:
+        twin.run(*ledger.mixed_inserts())
+        ledger.create_filled(twin, replace(logged, name="unlogged", persistence="UNLOGGED"))
+        twin.run("BEGIN", ledger.insert(1, 6000))
+        promoted = caught_up(workspace, successor)
+        assert successor.connect().value("SELECT pg_promote()")
+        ledger.assert_intact_and_writable(promoted.twin())
+        ledger.assert_intact_and_writable(promoted.twin(), "unlogged")
