@@ -1,5 +1,7 @@
 //! Growing columns.
 
+use std::ops::Range;
+
 use arrow::array::NullBufferBuilder;
 
 use crate::{Batch, Field, Kind, Strings, Value, Values, Vector};
@@ -44,17 +46,30 @@ impl VectorBuilder {
         self.nulls.append(value != Value::Null);
     }
 
+    pub fn repeat(&mut self, value: Value, rows: usize) {
+        match (value, &self.bytes) {
+            (Value::Int(value), None) => {
+                self.words.resize(self.words.len() + rows, value);
+                self.nulls.append_n_non_nulls(rows);
+            }
+            _ => (0..rows).for_each(|_| self.push(value)),
+        }
+    }
+
     pub fn append(&mut self, vector: &Vector) {
+        self.append_range(vector, 0..vector.rows());
+    }
+
+    pub fn append_range(&mut self, vector: &Vector, rows: Range<usize>) {
         match (&vector.values, &mut self.bytes) {
-            (Values::Int(values), None) => self.words.extend_from_slice(values),
+            (Values::Int(values), None) => self.words.extend_from_slice(&values[rows.clone()]),
             (Values::Bytes(Strings { entries, codes: None }), Some(bytes)) => {
-                let offsets = entries.value_offsets();
+                let offsets = &entries.value_offsets()[rows.start..=rows.end];
                 let shift = bytes.len() as i64 - offsets[0];
-                bytes
-                    .extend_from_slice(&entries.value_data()[offsets[0] as usize..offsets[offsets.len() - 1] as usize]);
+                bytes.extend_from_slice(&entries.value_data()[offsets[0] as usize..offsets[rows.len()] as usize]);
                 self.words.extend(offsets[1..].iter().map(|offset| offset + shift));
             }
-            (Values::Bytes(strings), Some(bytes)) => self.words.extend((0..strings.rows()).map(|row| {
+            (Values::Bytes(strings), Some(bytes)) => self.words.extend(rows.clone().map(|row| {
                 if !vector.is_null(row) {
                     bytes.extend_from_slice(strings.get(row));
                 }
@@ -63,8 +78,8 @@ impl VectorBuilder {
             _ => panic!("a vector does not match its column"),
         }
         match vector.some_nulls() {
-            Some(nulls) => self.nulls.append_buffer(nulls),
-            None => self.nulls.append_n_non_nulls(vector.rows()),
+            Some(nulls) => self.nulls.append_buffer(&nulls.slice(rows.start, rows.len())),
+            None => self.nulls.append_n_non_nulls(rows.len()),
         }
     }
 

@@ -22,6 +22,17 @@ pub fn is_special(value: i64) -> bool {
     value >= INFINITY || value == NEG_INFINITY
 }
 
+/// The scaled integer as a float, with NaN and the infinities as a float's own.
+#[inline(always)]
+pub fn as_float(value: i64) -> f64 {
+    match value {
+        NAN => f64::NAN,
+        INFINITY => f64::INFINITY,
+        NEG_INFINITY => f64::NEG_INFINITY,
+        _ => value as f64,
+    }
+}
+
 /// Appends the `numeric` for `value / 10^scale`, which may be one of the special values.
 pub fn write(value: i64, scale: u8, out: &mut Vec<u8>) {
     match SPECIALS.iter().find(|special| special.0 == value) {

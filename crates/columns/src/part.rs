@@ -81,7 +81,8 @@ impl<'a> Rows<'a> {
         })
     }
 
-    fn of(&self, vector: &Vector) -> Vector {
+    /// These rows of `vector`.
+    pub fn of(&self, vector: &Vector) -> Vector {
         match self {
             Self::Range(range) => vector.slice(range.clone()),
             Self::Listed(rows) => vector.take(rows),

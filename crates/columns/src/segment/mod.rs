@@ -39,6 +39,8 @@ impl Address {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Header {
     pub rows: u32,
+    /// The memory that the rows take when decoded.
+    pub raw_bytes: u64,
     /// Ascending by id. A column that is absent was added after the segment was written.
     pub columns: Vec<Column>,
     /// The columns that the rows are sorted by.
@@ -94,9 +96,12 @@ pub struct Encoded {
 ///
 /// A column past the layout's fields holds row ids that the rows keep.
 pub fn encode(layout: &Layout, batch: &Batch, order: &[u32], id: u64) -> Encoded {
-    let mut bytes = Vec::new();
+    let (mut bytes, mut raw_bytes) = (Vec::new(), 8 * (order.len() * layout.fields.len()) as u64);
     let encode_column = |(field, column): (&Field, &Vector)| {
         let vector = column.take(order);
+        if let Values::Bytes(strings) = &vector.values {
+            raw_bytes += (0..order.len()).map(|row| strings.get(row).len() as u64).sum::<u64>();
+        }
         let nulls = vector.some_nulls().map_or(0, |nulls| nulls.null_count());
         let (chunk, summary) = match nulls == order.len() {
             true => (0..0, Summary::Empty),
@@ -114,7 +119,7 @@ pub fn encode(layout: &Layout, batch: &Batch, order: &[u32], id: u64) -> Encoded
 
     let (rows, start) = (order.len() as u32, bytes.len() as u64);
     let prefixes = PrefixIndex::build(&layout.keys(batch), order);
-    serialize(&Header { rows, columns, order: layout.order_ids(), prefixes, row_ids }, &mut bytes);
+    serialize(&Header { rows, raw_bytes, columns, order: layout.order_ids(), prefixes, row_ids }, &mut bytes);
     let address = Address { id, header: start..bytes.len() as u64 };
     Encoded { address, rows, id_bounds, images: PageImages::new(id, &bytes) }
 }

@@ -1,0 +1,293 @@
+//! The state of aggregates: one array per lane, with an element per group.
+//!
+//! A lane that has received nothing has no array. So the lanes for rare things (NULLs, overflow past 64 bits, NaN)
+//! cost nothing until those occur.
+
+use std::cmp::Ordering;
+
+use arrow::buffer::ScalarBuffer;
+use doric_columns::{Kind, Scalar, Value, Vector, fill_nulls, float, numeric, simd};
+
+use crate::{Error, Order, Result};
+
+/// Floats are scaled by this before they are squared, so that the squares of the greatest stay finite.
+pub(super) const SQUARE_SCALE: f64 = 1e-180;
+/// Smaller floats cannot overflow a sum of squares.
+const HUGE: f64 = 1e140;
+pub(super) const SPECIAL_FLAGS: [(i64, i64); 3] =
+    [(numeric::NAN, 1), (numeric::INFINITY, 2), (numeric::NEG_INFINITY, 4)];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Rows,
+    Nulls,
+    /// The low 64 bits of a sum. The next lane is its `Carry`.
+    Sum,
+    /// The multiples of 2^64 that a `Sum` lost.
+    Carry,
+    /// The [`SPECIAL_FLAGS`] of the decimals seen.
+    Specials,
+    /// Holds a float's own bits, as does `Squares`.
+    FloatSum {
+        single: bool,
+    },
+    /// The scaled squares of huge floats, to tell whether PostgreSQL's average would overflow.
+    Squares,
+    Extreme(Ordering),
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Lane {
+    pub role: Role,
+    /// `None` for the rows of the input. A distinct argument has a `Rows` lane of its own.
+    pub argument: Option<usize>,
+    /// Set for the extremes of byte strings.
+    pub order: Option<Order>,
+}
+
+/// What rows add to a lane.
+#[derive(Debug, Clone)]
+pub(super) enum Contribution {
+    Nothing,
+    Ones,
+    /// Integers have no NULLs: those are replaced by the lane's identity.
+    Values(Vector),
+}
+
+/// The groups that rows go to.
+#[derive(Clone, Copy)]
+pub(super) enum Targets<'a> {
+    /// This many rows, all to group 0.
+    Single(usize),
+    Each(&'a [u32]),
+}
+
+fn from_ints(values: impl Into<ScalarBuffer<i64>>) -> Contribution {
+    Contribution::Values(Vector { values: doric_columns::Values::Int(values.into()), nulls: None })
+}
+
+fn float_bits(value: f64) -> i64 {
+    value.to_bits().cast_signed()
+}
+
+pub(super) fn bits_float(bits: i64) -> f64 {
+    f64::from_bits(bits.cast_unsigned())
+}
+
+impl Lane {
+    pub fn kind(&self) -> Kind {
+        if self.order.is_some() { Kind::Bytes } else { Kind::Int }
+    }
+
+    /// The state of a group that has had no value. For a sum of floats that is minus zero: it changes no value.
+    pub fn identity(&self) -> Value<'static> {
+        match self.role {
+            _ if self.order.is_some() => Value::Null,
+            _ => Value::Int(self.int_identity()),
+        }
+    }
+
+    fn int_identity(&self) -> i64 {
+        match self.role {
+            Role::FloatSum { .. } => float_bits(-0.0),
+            Role::Extreme(Ordering::Less) => i64::MAX,
+            Role::Extreme(_) => i64::MIN,
+            _ => 0,
+        }
+    }
+
+    pub fn contribution(&self, argument: &Vector) -> Contribution {
+        let nulls = argument.some_nulls();
+        let mapped = |values: Vec<i64>| from_ints(fill_nulls(values, nulls, self.int_identity()));
+        let any = |test: fn(i64) -> bool| simd::any(argument.ints(), argument.ints(), |value, _| test(value));
+        match self.role {
+            Role::Rows => Contribution::Ones,
+            Role::Nulls if nulls.is_some() => from_ints(fill_nulls(vec![0; argument.rows()], nulls, 1)),
+            Role::Extreme(_) if self.order.is_some() => Contribution::Values(argument.clone()),
+            Role::Sum | Role::Extreme(_) => from_ints(argument.ints_or(self.int_identity())),
+            Role::FloatSum { .. } => mapped(simd::map(argument.ints(), |value| float_bits(float::from_ordered(value)))),
+            Role::Specials if simd::any(argument.ints(), argument.ints(), |value, _| numeric::is_special(value)) => {
+                let flag = |value| SPECIAL_FLAGS.iter().find(|flag| flag.0 == value).map_or(0, |flag| flag.1);
+                mapped(simd::map(argument.ints(), flag))
+            }
+            Role::Squares if any(|value| float::from_ordered(value).abs() > HUGE) => {
+                mapped(simd::map(argument.ints(), |value| {
+                    float_bits((float::from_ordered(value) * SQUARE_SCALE).powi(2))
+                }))
+            }
+            Role::Nulls | Role::Carry | Role::Specials | Role::Squares => Contribution::Nothing,
+        }
+    }
+}
+
+impl Contribution {
+    pub fn take(&self, rows: &[u32]) -> Self {
+        match self {
+            Self::Values(values) => Self::Values(values.take(rows).owned()),
+            other => other.clone(),
+        }
+    }
+}
+
+/// One lane's array. Groups past its end have the identity.
+#[derive(Debug, Clone, Default)]
+struct State {
+    ints: Vec<i64>,
+    strings: Vec<Scalar>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct States<'a> {
+    lanes: &'a [Lane],
+    states: Vec<State>,
+}
+
+#[inline(always)]
+fn combine(state: &mut [i64], targets: Targets, values: &[i64], function: impl Fn(i64, i64) -> i64) {
+    match targets {
+        Targets::Single(_) => state[0] = simd::fold(values, state[0], function),
+        Targets::Each(groups) => {
+            for (&group, &value) in groups.iter().zip(values) {
+                let slot = &mut state[group as usize];
+                *slot = function(*slot, value);
+            }
+        }
+    }
+}
+
+/// Adds `values`, and returns each group that wrapped with the multiple of 2^64 that it lost.
+fn add_carrying(state: &mut [i64], targets: Targets, values: &[i64]) -> (Vec<u32>, Vec<i64>) {
+    let mut carries = (Vec::new(), Vec::new());
+    match targets {
+        Targets::Single(_) => {
+            let total = i128::from(state[0]) + simd::wide_sum(values);
+            state[0] = total as i64;
+            carries.extend(Some((0, ((total - i128::from(state[0])) >> 64) as i64)).filter(|carry| carry.1 != 0));
+        }
+        Targets::Each(groups) => {
+            for (&group, &value) in groups.iter().zip(values) {
+                let slot = &mut state[group as usize];
+                let wrapped;
+                (*slot, wrapped) = slot.overflowing_add(value);
+                if wrapped {
+                    carries.extend([(group, value.signum())]);
+                }
+            }
+        }
+    }
+    carries
+}
+
+/// Adds floats in some order that PostgreSQL's parallel plans could also take.
+fn add_floats(state: &mut [i64], targets: Targets, values: &[i64], round: impl Fn(f64) -> f64 + Copy) -> Result<()> {
+    const LANES: usize = 32;
+    let overflowed = std::cell::Cell::new(false);
+    let add = |sum: i64, value: i64| {
+        let (sum, value) = (bits_float(sum), bits_float(value));
+        let result = round(sum + value);
+        if result.is_infinite() && sum.is_finite() && value.is_finite() {
+            overflowed.set(true);
+        }
+        float_bits(result)
+    };
+    let (chunks, rest) = values.as_chunks::<LANES>();
+    let partial_sums = matches!(targets, Targets::Single(_)).then(|| {
+        let add_chunk =
+            |sums: [f64; LANES], chunk: [i64; LANES]| std::array::from_fn(|at| round(sums[at] + bits_float(chunk[at])));
+        simd::fold(chunks, [-0.0; LANES], add_chunk)
+    });
+    match partial_sums.filter(|sums| sums.iter().all(|sum| sum.is_finite())) {
+        Some(sums) => state[0] = sums.map(float_bits).iter().chain(rest).fold(state[0], |sum, &value| add(sum, value)),
+        None => combine(state, targets, values, add),
+    }
+    if overflowed.get() { Err(Error::FloatOverflow) } else { Ok(()) }
+}
+
+fn keep_extremes(state: &mut [Scalar], targets: Targets, values: &Vector, order: &Order, wanted: Ordering) {
+    let mut offer = |group: usize, value: Value| {
+        if value != Value::Null
+            && (state[group] == Scalar::Null || order.compare(value, state[group].as_value()) == wanted)
+        {
+            state[group] = value.to_scalar();
+        }
+    };
+    match (targets, values.strings().shared_codes()) {
+        (Targets::Each(groups), _) => {
+            groups.iter().zip(values.iter()).for_each(|(&group, value)| offer(group as usize, value))
+        }
+        (Targets::Single(_), None) => values.iter().for_each(|value| offer(0, value)),
+        (Targets::Single(_), Some(codes)) => {
+            let mut seen = vec![false; codes.len()];
+            let is_new =
+                |&row: &usize| !values.is_null(row) && !std::mem::replace(&mut seen[codes[row] as usize], true);
+            (0..codes.len()).filter(is_new).for_each(|row| offer(0, values.get(row)));
+        }
+    }
+}
+
+impl<'a> States<'a> {
+    pub fn new(lanes: &'a [Lane]) -> Self {
+        Self { lanes, states: vec![State::default(); lanes.len()] }
+    }
+
+    fn ints(&mut self, lane: usize, groups: usize) -> &mut [i64] {
+        self.states[lane].ints.resize(groups, self.lanes[lane].int_identity());
+        &mut self.states[lane].ints
+    }
+
+    /// Adds each row's contributions to its group, of which there are `groups` by now.
+    pub fn absorb(&mut self, groups: usize, targets: Targets, contributions: &[Contribution]) -> Result<()> {
+        for (index, (lane, contribution)) in self.lanes.iter().zip(contributions).enumerate() {
+            let values = match (contribution, targets) {
+                (Contribution::Nothing, _) => continue,
+                (Contribution::Ones, Targets::Single(rows)) => {
+                    self.ints(index, groups)[0] += rows as i64;
+                    continue;
+                }
+                (Contribution::Ones, Targets::Each(targets)) => {
+                    let counts = self.ints(index, groups);
+                    targets.iter().for_each(|&group| counts[group as usize] += 1);
+                    continue;
+                }
+                (Contribution::Values(values), _) => values,
+            };
+            if let (Some(order), Role::Extreme(wanted)) = (&lane.order, lane.role) {
+                self.states[index].strings.resize(groups, Scalar::Null);
+                keep_extremes(&mut self.states[index].strings, targets, values, order, wanted);
+                continue;
+            }
+            let (state, values) = (self.ints(index, groups), values.ints());
+            match lane.role {
+                Role::Rows | Role::Nulls | Role::Carry => combine(state, targets, values, i64::wrapping_add),
+                Role::Specials => combine(state, targets, values, |flags, flag| flags | flag),
+                Role::Extreme(Ordering::Less) => combine(state, targets, values, i64::min),
+                Role::Extreme(_) => combine(state, targets, values, i64::max),
+                Role::FloatSum { single: true } => add_floats(state, targets, values, |sum| f64::from(sum as f32))?,
+                Role::FloatSum { single: false } | Role::Squares => add_floats(state, targets, values, |sum| sum)?,
+                Role::Sum => {
+                    let (wrapped, carries) = add_carrying(state, targets, values);
+                    if !wrapped.is_empty() {
+                        combine(self.ints(index + 1, groups), Targets::Each(&wrapped), &carries, i64::wrapping_add);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The states of the first `groups` groups, as contributions to a later stage.
+    pub fn into_contributions(self, groups: usize) -> Vec<Contribution> {
+        let convert = |(lane, State { mut ints, mut strings }): (&Lane, State)| {
+            if !strings.is_empty() {
+                strings.resize(groups, Scalar::Null);
+                Contribution::Values(Vector::from_values(Kind::Bytes, strings.iter().map(Scalar::as_value)))
+            } else if !ints.is_empty() {
+                ints.resize(groups, lane.int_identity());
+                from_ints(ints)
+            } else {
+                Contribution::Nothing
+            }
+        };
+        self.lanes.iter().zip(self.states).map(convert).collect()
+    }
+}

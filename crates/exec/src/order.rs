@@ -1,0 +1,38 @@
+//! The order of values in SQL, where it differs from storage order.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use doric_columns::{Value, float};
+
+/// A collation that any thread may use. It calls two strings equal only if their bytes are.
+pub trait Collator: Send + Sync + std::fmt::Debug {
+    fn compare(&self, left: &[u8], right: &[u8]) -> Ordering;
+}
+
+#[derive(Debug, Clone)]
+pub enum Order {
+    /// Integers by value, byte strings by `memcmp`.
+    Storage,
+    /// As storage order, but the two zeros are equal.
+    Float,
+    Collated(Arc<dyn Collator>),
+}
+
+impl Order {
+    #[inline]
+    pub fn compare(&self, left: Value, right: Value) -> Ordering {
+        match (self, left, right) {
+            (Self::Float, Value::Int(left), Value::Int(right)) => float::canonical(left).cmp(&float::canonical(right)),
+            (Self::Collated(collator), Value::Bytes(left), Value::Bytes(right)) => collator.compare(left, right),
+            _ => left.cmp(&right),
+        }
+    }
+
+    /// The integer that stands for `value` and all values equal to it.
+    #[inline(always)]
+    pub(crate) fn canonical(&self) -> impl Fn(i64) -> i64 + Copy + use<> {
+        let is_float = matches!(self, Self::Float);
+        move |value| if is_float { float::canonical(value) } else { value }
+    }
+}
