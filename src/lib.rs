@@ -1,1 +1,47 @@
-pgrx::pg_module_magic!();
+//! doric: columnar tables for PostgreSQL. `docs/architecture.md` is the map.
+
+mod allocator;
+mod datum;
+mod ddl;
+mod functions;
+mod hooks;
+mod pg;
+mod plan;
+mod settings;
+mod store;
+mod table_am;
+mod write;
+
+#[cfg(any(test, feature = "pg_test"))]
+#[path = "../pg_test/models.rs"]
+mod models;
+
+#[cfg(test)]
+#[path = "../pg_test/server.rs"]
+pub mod pg_test;
+
+use pgrx::{pg_guard, pg_sys};
+
+use crate::pg::error::{Code, report};
+
+pgrx::pg_module_magic!(name, version);
+
+pgrx::extension_sql_file!("../sql/doric.sql", name = "catalog");
+
+#[pg_guard]
+extern "C-unwind" fn _PG_init() {
+    // Hooks that arrived in the middle of a session would miss the statement in progress, and lose its rows.
+    // SAFETY: it only reads a flag.
+    if !unsafe { pg_sys::process_shared_preload_libraries_in_progress } {
+        report(
+            Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "doric must be loaded through \"shared_preload_libraries\"",
+        )
+        .hint("Add doric to \"shared_preload_libraries\" in postgresql.conf and restart the server.")
+        .raise();
+    }
+    settings::define();
+    hooks::install();
+    plan::install();
+    write::node::register();
+}

@@ -37,13 +37,7 @@ impl Probes {
 
     /// The matches among `rows` of `part`, by ascending position. A segment must be sorted by `key_fields`.
     pub fn find(&self, part: &Part, key_fields: &[Field], rows: &[u32]) -> Result<Vec<Match>> {
-        let wanted = match rows {
-            [first, .., last] if (last - first) as usize + 1 == rows.len() => {
-                Rows::Range(*first as usize..*last as usize + 1)
-            }
-            _ => Rows::Listed(rows),
-        };
-        let stored = part.read(key_fields, |reader| reader.batch(&wanted))?.columns;
+        let stored = part.read(key_fields, |reader| reader.batch(&Rows::of_positions(rows)))?.columns;
         let compare = |probe: usize, row: usize| key::compare(&self.keys, probe, &stored, row);
         let mut matches = Vec::new();
         if let Part::Small(_) = part {

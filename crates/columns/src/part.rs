@@ -32,6 +32,16 @@ pub enum Test<'a> {
 }
 
 impl<'a> Rows<'a> {
+    /// The given ascending positions, as a range if they leave no gap.
+    pub fn of_positions(positions: &'a [u32]) -> Self {
+        match *positions {
+            [first, .., last] if (last - first) as usize + 1 == positions.len() => {
+                Self::Range(first as usize..last as usize + 1)
+            }
+            _ => Self::Listed(positions),
+        }
+    }
+
     pub fn count(&self) -> usize {
         match self {
             Self::Range(range) => range.len(),

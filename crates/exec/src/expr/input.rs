@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use doric_columns::{PartReader, Rows, Vector};
+use doric_columns::{Batch, PartReader, Rows, Vector};
 
 use super::Expr;
 use crate::{Host, Result};
@@ -15,6 +15,12 @@ pub trait Columns {
 impl Columns for PartReader<'_> {
     fn column(&self, column: usize, rows: &Rows) -> Result<Vector> {
         Ok(PartReader::column(self, column, rows)?)
+    }
+}
+
+impl Columns for Batch {
+    fn column(&self, column: usize, rows: &Rows) -> Result<Vector> {
+        Ok(rows.of(&self.columns[column]))
     }
 }
 

@@ -10,13 +10,13 @@ mod kernels;
 mod like;
 mod predicate;
 
-use doric_columns::{Kind, Scalar, Vector};
+use doric_columns::{Batch, Kind, Rows, Scalar, Vector};
 
 pub use self::input::{Columns, Input};
 pub use self::kernels::{Kernel, Operator, TextKernel, TimeField, TimeKernel, Width};
 pub use self::like::Pattern;
 pub use self::predicate::Accepts;
-use crate::{Order, Result};
+use crate::{Host, Order, Result};
 
 #[derive(Debug, Clone)]
 pub enum Expr {
@@ -103,8 +103,18 @@ impl Expr {
         columns
     }
 
+    /// The values of `exprs` on the rows of `input`.
+    pub(crate) fn evaluate_all(exprs: &[Self], input: &Input) -> Result<Batch> {
+        Ok(Batch { rows: input.rows(), columns: exprs.iter().map(|expr| expr.evaluate(input)).collect::<Result<_>>()? })
+    }
+
+    /// The values of `exprs` on the rows of `batch`.
+    pub fn project(exprs: &[Self], batch: &Batch, host: &dyn Host) -> Result<Batch> {
+        Self::evaluate_all(exprs, &Input::new(batch, Rows::Range(0..batch.rows), Some(host)))
+    }
+
     pub fn evaluate(&self, input: &Input) -> Result<Vector> {
-        let evaluate_all = |all: &[Self]| all.iter().map(|expr| expr.evaluate(input)).collect::<Result<Vec<_>>>();
+        let evaluate_all = |all: &[Self]| Self::evaluate_all(all, input).map(|batch| batch.columns);
         match self {
             Self::Column(column) => input.column(*column),
             Self::Const(kind, value) => Ok(Vector::constant(*kind, value.as_value(), input.rows())),

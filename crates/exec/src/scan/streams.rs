@@ -34,16 +34,9 @@ impl Sink for Collect {
     }
 
     fn consume(&self, batches: &mut Self::State, selection: &Selection) -> Result<()> {
-        batches.push((selection.part, evaluate_all(&self.0, selection.input)?));
+        batches.push((selection.part, Expr::evaluate_all(&self.0, selection.input)?));
         Ok(())
     }
-}
-
-fn evaluate_all(outputs: &[Expr], input: &Input) -> Result<Batch> {
-    Ok(Batch {
-        rows: input.rows(),
-        columns: outputs.iter().map(|output| output.evaluate(input)).collect::<Result<_>>()?,
-    })
 }
 
 impl RowStream {
@@ -161,7 +154,7 @@ impl Stream for TopRowStream {
         let Some(&(part, _)) = winners.last() else { return Ok(None) };
         let positions: Vec<u32> = std::iter::from_fn(|| winners.pop_if(|next| next.0 == part)).map(|at| at.1).collect();
         let batch = context.table.open(part).read(&self.scan.fields, |reader| {
-            evaluate_all(&self.outputs, &Input::new(reader, Rows::Listed(&positions), Some(context.host)))
+            Expr::evaluate_all(&self.outputs, &Input::new(reader, Rows::Listed(&positions), Some(context.host)))
         });
         context.table.poll();
         batch.map(Some)

@@ -1,0 +1,41 @@
+//! DDL on doric tables: carries doric's options past PostgreSQL, which would refuse them, and keeps them true.
+
+mod alter;
+mod create;
+pub mod reloptions;
+mod validate;
+
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, Oid};
+
+pub use self::alter::{
+    forget_dropped_columns, is_altering, note_dropped_column, note_rewritten, settle_dropped_columns,
+};
+use crate::pg::node::Node;
+use crate::pg::relation::Lock;
+
+/// The relation that a name refers to, locked, if there is one.
+pub fn look_up(name: *const pg_sys::RangeVar, lock: Lock) -> Option<Oid> {
+    // SAFETY: the name comes from a parse tree.
+    let oid = unsafe {
+        pg_sys::RangeVarGetRelidExtended(name, lock as i32, pg_sys::RVROption::RVR_MISSING_OK, None, null_mut())
+    };
+    (oid != pg_sys::InvalidOid).then_some(oid)
+}
+
+/// Runs a utility statement through `run`, which takes the statement that PostgreSQL should see in its place.
+pub fn process(statement: Node, run: &mut dyn FnMut(Node)) {
+    if statement.is::<pg_sys::CreateStmt>() {
+        create::table(statement.copy(), run);
+    } else if create::query_target(statement).is_some() {
+        create::table_as(statement.copy(), run);
+    } else if statement.is::<pg_sys::AlterTableStmt>() {
+        alter::table(statement.copy(), run);
+    } else if let Some(rename) = statement.cast::<pg_sys::RenameStmt>() {
+        run(statement);
+        alter::follow_rename(rename);
+    } else {
+        run(statement);
+    }
+}

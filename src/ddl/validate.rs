@@ -1,0 +1,67 @@
+//! Checks a table's options once a statement has given it its final shape.
+
+use doric_options::Options;
+
+use super::reloptions;
+use crate::pg::error::{Code, report};
+use crate::pg::relation::{Lock, OpenRelation, Relation};
+use crate::pg::{node, version};
+use crate::write::definition::{Definition, or_raise};
+
+/// A partitioned table has no storage, and holds options for its partitions whatever its access method.
+pub fn takes_options(table: Relation) -> bool {
+    table.is_doric() || table.is_partitioned()
+}
+
+pub fn refuse_options(table: Relation, option: &str) -> ! {
+    report(Code::ERRCODE_INVALID_PARAMETER_VALUE, format!("option \"{option}\" is only for doric tables"))
+        .hint(format!("Give table \"{}\" the access method doric, as in USING doric.", table.name()))
+        .raise()
+}
+
+pub fn table(table: Relation) {
+    let settings = reloptions::stored(table.oid());
+    if let Some((option, _)) = settings.iter().next() {
+        if !takes_options(table) {
+            refuse_options(table, option);
+        }
+        Definition::of(table);
+    }
+    let options = or_raise(Options::parse(&settings));
+    for ancestor in table.ancestors() {
+        let above = or_raise(Options::parse(&reloptions::stored(ancestor)));
+        let model = |of: &Options| (of.model, of.key.clone(), of.aggregates.clone(), of.sequence_column.clone());
+        if (above.model.merges() || (options.model.merges() && !above.key.is_empty()))
+            && model(&above) != model(&options)
+        {
+            report(
+                Code::ERRCODE_INVALID_TABLE_DEFINITION,
+                format!("partition \"{}\" must have the model and key of its parent", table.name()),
+            )
+            .hint(format!("Make it a doric table with the parent's \"{}\" and merging options.", above.key_option()))
+            .raise();
+        }
+    }
+    if options.model.merges() {
+        let partitioned = table.ancestors().into_iter().chain(table.is_partitioned().then(|| table.oid()));
+        partitioned.for_each(|oid| require_partitioned_by_key(*OpenRelation::open(oid, Lock::Read), &options));
+    }
+}
+
+/// Rows with one key merge only if they go to one partition.
+fn require_partitioned_by_key(table: Relation, options: &Options) {
+    for column in table.descriptor().columns().filter(|column| !options.key.contains(&column.name())) {
+        // SAFETY: the table is open and partitioned.
+        if unsafe {
+            version::has_partition_attrs(table.raw(), node::column_set([column.number().into()]), std::ptr::null_mut())
+        } {
+            report(
+                Code::ERRCODE_INVALID_TABLE_DEFINITION,
+                format!("partition column \"{}\" is not a key column", column.name()),
+            )
+            .detail("Rows with one key must go to one partition.")
+            .hint(format!("Add the column to \"{}\".", options.key_option()))
+            .raise();
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The hooks that bracket statements and transactions. The planner's are in `plan`.
+
+use std::ffi::{c_char, c_void};
+
+use once_cell::sync::OnceCell;
+use pgrx::{pg_guard, pg_sys};
+
+use crate::pg::node::Node;
+use crate::write::pending;
+use crate::{ddl, write};
+
+/// The hooks that were installed before ours.
+struct Earlier {
+    utility: pg_sys::ProcessUtility_hook_type,
+    run: pg_sys::ExecutorRun_hook_type,
+    finish: pg_sys::ExecutorFinish_hook_type,
+    object_access: pg_sys::object_access_hook_type,
+}
+
+static EARLIER: OnceCell<Earlier> = OnceCell::new();
+
+fn earlier() -> &'static Earlier {
+    EARLIER.get().expect("the hooks are installed")
+}
+
+/// Calls an earlier hook behind the guard that turns its errors into panics, or else the standard function.
+macro_rules! call_through {
+    ($hook:expr, $standard:path, $($argument:expr),*) => {
+        match $hook {
+            Some(hook) => pgrx::pg_sys::ffi::pg_guard_ffi_boundary(|| hook($($argument),*)),
+            None => $standard($($argument),*),
+        }
+    };
+}
+pub(crate) use call_through;
+
+pub fn install() {
+    // SAFETY: this runs once, in the postmaster, before any hook can be called.
+    EARLIER.get_or_init(|| unsafe {
+        pg_sys::RegisterXactCallback(Some(on_transaction), std::ptr::null_mut());
+        pg_sys::RegisterSubXactCallback(Some(on_subtransaction), std::ptr::null_mut());
+        Earlier {
+            utility: (&raw mut pg_sys::ProcessUtility_hook).replace(Some(utility)),
+            run: (&raw mut pg_sys::ExecutorRun_hook).replace(Some(run)),
+            finish: (&raw mut pg_sys::ExecutorFinish_hook).replace(Some(finish)),
+            object_access: (&raw mut pg_sys::object_access_hook).replace(Some(object_access)),
+        }
+    });
+}
+
+/// Makes sure that helper threads stop before this backend lets go of shared memory. A FATAL error does not unwind.
+pub fn stop_threads_at_exit() {
+    unsafe extern "C-unwind" fn halt(_: i32, _: pg_sys::Datum) {
+        doric_exec::threads::halt();
+    }
+    // Callbacks that others add and remove in pairs, as around CREATE DATABASE, never enclose a query.
+    static REGISTERED: OnceCell<()> = OnceCell::new();
+    // SAFETY: the callback is static.
+    REGISTERED.get_or_init(|| unsafe { pg_sys::before_shmem_exit(Some(halt), pg_sys::Datum::null()) });
+}
+
+#[pg_guard]
+#[allow(clippy::too_many_arguments, reason = "PostgreSQL's signature")]
+unsafe extern "C-unwind" fn utility(
+    planned: *mut pg_sys::PlannedStmt,
+    text: *const c_char,
+    read_only_tree: bool,
+    context: pg_sys::ProcessUtilityContext::Type,
+    parameters: pg_sys::ParamListInfo,
+    environment: *mut pg_sys::QueryEnvironment,
+    destination: *mut pg_sys::DestReceiver,
+    completion: *mut pg_sys::QueryCompletion,
+) {
+    // SAFETY: the arguments are the hook's, and are passed on with at most the statement replaced.
+    unsafe {
+        let original = Node::of((*planned).utilityStmt);
+        let mut run = |statement: Node| {
+            let mut replaced = pg_sys::PlannedStmt { utilityStmt: statement.pointer(), ..*planned };
+            let planned = if statement.pointer::<c_void>() == original.pointer() { planned } else { &raw mut replaced };
+            call_through!(
+                earlier().utility,
+                pg_sys::standard_ProcessUtility,
+                planned,
+                text,
+                read_only_tree,
+                context,
+                parameters,
+                environment,
+                destination,
+                completion
+            );
+        };
+        // Where nothing may be written, PostgreSQL says so first. A failed transaction may not read the catalog.
+        if pg_sys::XactReadOnly || pg_sys::IsInParallelMode() || !pg_sys::IsTransactionState() {
+            return pending::run_statement(std::ptr::null(), || run(original));
+        }
+        pending::run_statement(std::ptr::null(), || {
+            match original.cast().and_then(|copy| write::copy::run(copy, text)) {
+                Some(rows) => completion.as_mut().into_iter().for_each(|completion| {
+                    *completion =
+                        pg_sys::QueryCompletion { commandTag: pg_sys::CommandTag::CMDTAG_COPY, nprocessed: rows };
+                }),
+                None => ddl::process(original, &mut run),
+            }
+        });
+        ddl::settle_dropped_columns();
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn run(query: *mut pg_sys::QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64) {
+    // SAFETY: the arguments are the hook's.
+    unsafe {
+        pending::run_statement((*query).plannedstmt, || {
+            call_through!(earlier().run, pg_sys::standard_ExecutorRun, query, direction, count)
+        })
+    }
+}
+
+/// An INSERT inside WITH may do its work only here.
+#[pg_guard]
+unsafe extern "C-unwind" fn finish(query: *mut pg_sys::QueryDesc) {
+    // SAFETY: the argument is the hook's.
+    unsafe {
+        pending::run_statement((*query).plannedstmt, || {
+            call_through!(earlier().finish, pg_sys::standard_ExecutorFinish, query)
+        })
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn object_access(
+    access: pg_sys::ObjectAccessType::Type,
+    class: pg_sys::Oid,
+    object: pg_sys::Oid,
+    column: i32,
+    argument: *mut c_void,
+) {
+    if let Some(hook) = earlier().object_access {
+        // SAFETY: the arguments are the hook's.
+        unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| hook(access, class, object, column, argument)) };
+    }
+    if access == pg_sys::ObjectAccessType::OAT_DROP && class == pg_sys::RelationRelationId && column > 0 {
+        ddl::note_dropped_column(object);
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn on_transaction(event: pg_sys::XactEvent::Type, _argument: *mut c_void) {
+    use pg_sys::XactEvent::*;
+    match event {
+        // Statements flush their own rows. This catches those of code that inserts and commits within one.
+        XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE => pending::flush_all(),
+        XACT_EVENT_COMMIT | XACT_EVENT_ABORT | XACT_EVENT_PREPARE => {
+            pending::forget_all();
+            ddl::forget_dropped_columns();
+            crate::allocator::release_after_heavy_use();
+        }
+        _ => {}
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn on_subtransaction(
+    event: pg_sys::SubXactEvent::Type,
+    own: pg_sys::SubTransactionId,
+    parent: pg_sys::SubTransactionId,
+    _argument: *mut c_void,
+) {
+    use pg_sys::SubXactEvent::*;
+    if [SUBXACT_EVENT_COMMIT_SUB, SUBXACT_EVENT_ABORT_SUB].contains(&event) {
+        pending::end_subtransaction(own, parent, event == SUBXACT_EVENT_COMMIT_SUB);
+    }
+}

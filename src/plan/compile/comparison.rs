@@ -1,0 +1,240 @@
+//! Comparisons. One with a constant becomes a range or a set, which bounds and encoded data can answer.
+
+use doric_columns::{Kind, Scalar, Value, float, numeric};
+use doric_exec::Order;
+use doric_exec::expr::{Accepts, Expr, Kernel, TextKernel};
+use pgrx::pg_sys::{self, BPCHAROID, DATEOID, INT2OID, INT4OID, INT8OID, NUMERICOID, TIMESTAMPOID, TIMESTAMPTZOID};
+
+use super::conditional::not;
+use super::{Compiler, Scope, Typed, numeric_constant};
+use crate::pg::catalog::{self, Type};
+use crate::pg::collation;
+use crate::pg::node::{self, Node};
+
+const DAY: i128 = 86_400_000_000;
+
+pub(super) fn accepts(operator: &str) -> Option<Accepts> {
+    ["<", "<=", "=", "<>", ">=", ">"].contains(&operator).then(|| Accepts {
+        less: operator.contains('<'),
+        equal: operator.contains('='),
+        greater: operator.contains('>'),
+    })
+}
+
+pub(super) fn is_integer(oid: pg_sys::Oid) -> bool {
+    [INT2OID, INT4OID, INT8OID].contains(&oid)
+}
+
+/// Where a constant falls among the stored integers: the first that is not less, and the last that is not greater.
+#[derive(Debug, Clone, Copy)]
+struct Position {
+    first: i128,
+    last: i128,
+}
+
+impl Position {
+    fn at(value: impl Into<i128>) -> Self {
+        Self::of_fraction(value.into(), 1)
+    }
+
+    fn of_fraction(numerator: i128, denominator: i128) -> Self {
+        let last = numerator.div_euclid(denominator);
+        Self { first: last + i128::from(numerator.rem_euclid(denominator) != 0), last }
+    }
+
+    /// Keeps a finite constant from meeting the integers that stand for infinities.
+    fn within(self, limit: i128) -> Self {
+        match self {
+            _ if self.last > limit => Self { first: limit + 1, last: limit },
+            _ if self.first < -limit => Self { first: -limit, last: -limit - 1 },
+            _ => self,
+        }
+    }
+
+    fn of(constant: &Typed, value: &Typed) -> Option<Self> {
+        let (own, other) = (value.oid(), constant.oid());
+        if other == NUMERICOID {
+            let ((scaled, scale), own_scale) =
+                (numeric_constant(constant)?, value.scale().or(is_integer(own).then_some(0))?);
+            let position =
+                Self::of_fraction(i128::from(scaled) * 10i128.pow(own_scale.into()), 10i128.pow(scale.into()));
+            return Some(match (numeric::is_special(scaled), own == NUMERICOID) {
+                (true, true) => Self::at(scaled),
+                (true, false) => Self::at(i128::from(scaled) * 2),
+                (false, true) => position.within(10i128.pow(numeric::MAX_PRECISION.into())),
+                (false, false) => position,
+            });
+        }
+        let Value::Int(int) = constant.value()? else { return None };
+        let offset = |zoned: pg_sys::Oid| {
+            if zoned == TIMESTAMPTZOID { catalog::fixed_utc_offset().map(i128::from) } else { Some(0) }
+        };
+        // Infinite and extreme times compare across types by rules of their own.
+        let ordinary = |time: i128| (time.abs() < 2_000_000 * DAY).then_some(time);
+        match (own, other) {
+            _ if value.codec.kind == Kind::Float && constant.codec.kind == Kind::Float => {
+                Some(if float::canonical(int) == 0 { Self { first: -1, last: 0 } } else { Self::at(int) })
+            }
+            _ if own == other || (is_integer(own) && is_integer(other)) => Some(Self::at(int)),
+            (TIMESTAMPOID | TIMESTAMPTZOID, DATEOID) => Some(Self::at(ordinary(i128::from(int) * DAY)? - offset(own)?)),
+            (DATEOID, TIMESTAMPOID | TIMESTAMPTZOID) => {
+                Some(Self::of_fraction(ordinary(int.into())? + offset(other)?, DAY))
+            }
+            (TIMESTAMPOID | TIMESTAMPTZOID, TIMESTAMPOID | TIMESTAMPTZOID) => {
+                Some(Self::at(ordinary(int.into())? + offset(other)? - offset(own)?))
+            }
+            _ => None,
+        }
+    }
+
+    fn range(self, value: Expr, accepts: Accepts) -> Expr {
+        if accepts.less && accepts.greater {
+            return not(self.range(value, Accepts { less: false, equal: true, greater: false }));
+        }
+        let low = if accepts.less {
+            i128::MIN
+        } else if accepts.equal {
+            self.first
+        } else {
+            self.last + 1
+        };
+        let high = if accepts.greater {
+            i128::MAX
+        } else if accepts.equal {
+            self.last
+        } else {
+            self.first - 1
+        };
+        let bounds = i64::try_from(low.max(i64::MIN.into())).ok().zip(i64::try_from(high.min(i64::MAX.into())).ok());
+        let (low, high) = bounds.unwrap_or((1, 0));
+        Expr::InRange { value: Box::new(value), low, high }
+    }
+}
+
+/// Trailing spaces do not count in `char(n)`.
+pub(super) fn without_padding(value: Typed) -> Typed {
+    let data_type = Type { oid: pg_sys::TEXTOID, modifier: -1, ..value.data_type };
+    let expr = match value.expr {
+        Expr::Const(kind, Scalar::Bytes(bytes)) => Expr::Const(
+            kind,
+            Scalar::Bytes(bytes[..bytes.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)].into()),
+        ),
+        null @ Expr::Const(..) => null,
+        other => Expr::Call(Kernel::Text(TextKernel::TrimPadding), vec![other]),
+    };
+    Typed { expr, data_type, ..value }
+}
+
+/// What a comparison needs to know of its operator.
+#[derive(Clone, Copy)]
+struct Comparison {
+    accepts: Accepts,
+    collation: pg_sys::Oid,
+    pads: bool,
+}
+
+impl Comparison {
+    fn new(operator: pg_sys::Oid, collation: pg_sys::Oid) -> Option<Self> {
+        let accepts = accepts(&catalog::built_in_operator(operator)?)?;
+        let deterministic = collation == pg_sys::InvalidOid || collation::is_deterministic(collation);
+        deterministic.then(|| Self { accepts, collation, pads: catalog::operator_input(operator) == BPCHAROID })
+    }
+
+    fn prepare(self, operand: Typed) -> Typed {
+        let operand = Typed { data_type: Type { collation: self.collation, ..operand.data_type }, ..operand };
+        if self.pads { without_padding(operand) } else { operand }
+    }
+
+    fn is_equality(self) -> bool {
+        self.accepts.less == self.accepts.greater
+    }
+
+    /// The stored values that equal a constant, which is not NULL.
+    fn members(value: &Typed, constant: &Typed) -> Option<Vec<Scalar>> {
+        if value.codec.kind == Kind::Bytes {
+            let same_bytes = constant.codec == value.codec && Self::equal_by_bytes(value, constant);
+            return same_bytes.then(|| constant.value().map(Value::to_scalar).into_iter().collect());
+        }
+        let Position { first, last } = Position::of(constant, value)
+            .filter(|_| value.codec.kind != Kind::Int || value.data_type.equals_by_bytes())?;
+        Some((first..=last).filter_map(|member| i64::try_from(member).ok()).map(Scalar::Int).collect())
+    }
+
+    fn equal_by_bytes(left: &Typed, right: &Typed) -> bool {
+        let family = |of: &Typed| if of.oid() == pg_sys::VARCHAROID { pg_sys::TEXTOID } else { of.oid() };
+        family(left) == family(right) && left.data_type.equals_by_bytes()
+    }
+}
+
+impl Compiler {
+    /// An operand. An integer that was cast to `numeric` only to meet a constant stays an integer.
+    fn operand(&mut self, scope: Scope, node: Node, meets_constant: bool) -> Option<Typed> {
+        let cast = node
+            .cast::<pg_sys::FuncExpr>()
+            .filter(|call| meets_constant && call.funcid == pg_sys::F_NUMERIC_INT8.into());
+        match cast.filter(|_| matches!(scope, Scope::Table)) {
+            Some(cast) => self.compile(scope, node::nodes(cast.args)[0]),
+            None => self.compile(scope, node),
+        }
+    }
+
+    pub(super) fn comparison(&mut self, scope: Scope, call: &pg_sys::OpExpr) -> Option<Expr> {
+        let mut comparison = Comparison::new(call.opno, call.inputcollid)?;
+        let [mut left, mut right] = <[Node; 2]>::try_from(node::nodes(call.args)).ok()?;
+        if left.is::<pg_sys::Const>() || left.is::<pg_sys::Param>() {
+            (left, right, comparison.accepts) = (right, left, comparison.accepts.swapped());
+        }
+        let value = comparison.prepare(self.operand(scope, left, right.is::<pg_sys::Const>())?);
+        let (other, accepts) = (comparison.prepare(self.compile(scope, right)?), comparison.accepts);
+        let order = self.order(&value);
+        match other.value() {
+            Some(Value::Null) if !value.expr.can_fail() => Some(Expr::Const(Kind::Int, Scalar::Null)),
+            Some(Value::Null) => None,
+            Some(_) if value.codec.kind == Kind::Bytes && comparison.is_equality() => {
+                let test = Expr::InSet { set: Comparison::members(&value, &other)?, value: Box::new(value.expr) };
+                Some(if accepts.equal { test } else { not(test) })
+            }
+            Some(_)
+                if value.codec.kind != Kind::Bytes
+                    && (order.is_some() || (comparison.is_equality() && value.data_type.equals_by_bytes())) =>
+            {
+                Some(Position::of(&other, &value)?.range(value.expr, accepts))
+            }
+            _ => {
+                let (value, other) = super::decimal::with_one_scale(value, other)?;
+                let same_form = value.codec.kind == other.codec.kind;
+                let by_bytes = same_form && Comparison::equal_by_bytes(&value, &other);
+                let are_numbers = same_form
+                    && (!matches!(value.codec.kind, Kind::Int | Kind::Bytes)
+                        || (is_integer(value.oid()) && is_integer(other.oid())));
+                let order = if by_bytes && comparison.is_equality() {
+                    Order::Storage
+                } else {
+                    order.filter(|_| by_bytes || are_numbers)?
+                };
+                Some(Expr::Compare { operands: Box::new([value.expr, other.expr]), order, accepts })
+            }
+        }
+    }
+
+    /// `value = ANY (constants)` and `value <> ALL (constants)`.
+    pub(super) fn membership(&mut self, scope: Scope, call: &pg_sys::ScalarArrayOpExpr) -> Option<Expr> {
+        let comparison = Comparison::new(call.opno, call.inputcollid)
+            .filter(|own| own.is_equality() && own.accepts.equal == call.useOr)?;
+        let [value, array] = <[Node; 2]>::try_from(node::nodes(call.args)).ok()?;
+        let elements = array
+            .cast::<pg_sys::Const>()
+            .and_then(catalog::array_elements)
+            .filter(|elements| !elements.1.is_empty())?;
+        let (value, element) = (comparison.prepare(self.operand(scope, value, true)?), Typed::of_type(elements.0));
+        let (mut set, has_null) = (Vec::new(), elements.1.contains(&Scalar::Null));
+        for member in elements.1.into_iter().filter(|member| *member != Scalar::Null) {
+            set.extend(Comparison::members(&value, &comparison.prepare(element.clone().constant(member)))?);
+        }
+        set.sort_unstable();
+        set.dedup();
+        let found = Expr::InSet { value: Box::new(value.expr), set };
+        let found = if has_null { Expr::Or(vec![found, Expr::Const(Kind::Int, Scalar::Null)]) } else { found };
+        Some(if call.useOr { found } else { not(found) })
+    }
+}

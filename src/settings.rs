@@ -1,0 +1,53 @@
+//! The `doric.*` settings.
+
+use std::ffi::CStr;
+
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
+
+const MAX_THREADS: i32 = 256;
+/// The share of `doric.work_mem` that a load buffers. It holds a second buffer and its encoded form meanwhile.
+const LOAD_BUFFERS: usize = 6;
+
+static VECTORIZE: GucSetting<bool> = GucSetting::<bool>::new(true);
+static THREADS: GucSetting<i32> = GucSetting::<i32>::new(0);
+static WORK_MEM_KB: GucSetting<i32> = GucSetting::<i32>::new(1 << 20);
+
+pub fn define() {
+    let int = |name: &'static CStr, help: &'static CStr, setting, least, most, flags| {
+        GucRegistry::define_int_guc(name, help, c"", setting, least, most, GucContext::Userset, flags);
+    };
+    let help = c"Runs scans and aggregates of doric tables in the vectorized executor.";
+    GucRegistry::define_bool_guc(c"doric.vectorize", help, c"", &VECTORIZE, GucContext::Userset, GucFlags::EXPLAIN);
+    let help = c"Sets the threads that a query or load may use; 0 means one per processor, up to 8.";
+    int(c"doric.threads", help, &THREADS, 0, MAX_THREADS, GucFlags::EXPLAIN);
+    let help = c"Sets the memory that a query or load may use before it writes to disk.";
+    int(c"doric.work_mem", help, &WORK_MEM_KB, 1 << 10, i32::MAX, GucFlags::UNIT_KB | GucFlags::EXPLAIN);
+}
+
+pub fn vectorize() -> bool {
+    VECTORIZE.get()
+}
+
+pub fn threads() -> usize {
+    static PROCESSORS: once_cell::sync::Lazy<usize> =
+        once_cell::sync::Lazy::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    match THREADS.get() {
+        0 => PROCESSORS.min(8),
+        threads => threads as usize,
+    }
+}
+
+pub fn work_mem() -> usize {
+    WORK_MEM_KB.get() as usize * 1024
+}
+
+/// The bytes of rows that a load collects into one run.
+pub fn load_buffer() -> usize {
+    work_mem() / LOAD_BUFFERS
+}
+
+/// PostgreSQL's `temp_file_limit`, in bytes.
+pub fn temp_file_limit() -> u64 {
+    // SAFETY: it only reads a setting.
+    u64::try_from(unsafe { pg_sys::temp_file_limit }).map_or(u64::MAX, |kilobytes| kilobytes * 1024)
+}

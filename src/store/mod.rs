@@ -1,0 +1,111 @@
+//! A table's storage: immutable segments in its main fork, and a directory in its TOAST relation.
+//!
+//! Whatever has visibility is a directory tuple, so snapshots, savepoints and freezing are PostgreSQL's own.
+//!
+//! Why a crash or an abort is safe: a segment's tuple is inserted before its pages are written, and only this
+//! transaction's commit makes it visible. Blocks are free when no tuple that anyone could still see names them, so
+//! nothing leaks, and pages are never changed under a reader.
+//!
+//! Lock order: a keyed table's write turn, then the allocation lock, then buffer locks. The allocation lock is held
+//! only while blocks are chosen and their tuples inserted.
+
+pub mod check;
+pub mod compaction;
+pub mod contents;
+mod directory;
+pub mod fetch;
+mod metapage;
+mod pages;
+mod space;
+pub mod vacuum_full;
+
+use doric_columns::Error;
+use doric_columns::directory::{Author, SegmentEntry};
+use pgrx::pg_sys;
+
+pub use self::directory::{Directory, Stamp};
+use crate::pg::error::{Code, report};
+use crate::pg::relation::Relation;
+
+/// The storage of an open doric table.
+#[derive(Debug, Clone, Copy)]
+pub struct Store {
+    pub table: Relation,
+}
+
+/// Where damage was found.
+#[derive(Debug, Clone, Copy)]
+pub enum Location {
+    Block(u32),
+    DirectoryBlock(u32),
+    Unknown,
+}
+
+impl Location {
+    /// The block that `error` names in a segment, or else the segment's first.
+    pub fn in_segment(entry: &SegmentEntry, error: &Error) -> Self {
+        let page = if let Error::Page { page, .. } = error { *page } else { 0 };
+        entry.block(page).map_or(Self::Unknown, Self::Block)
+    }
+}
+
+impl Store {
+    pub fn of(table: Relation) -> Self {
+        if table.is_foreign_temporary() {
+            report(Code::ERRCODE_FEATURE_NOT_SUPPORTED, "cannot access temporary tables of other sessions").raise();
+        }
+        Self { table }
+    }
+
+    pub fn fail(self, location: Location, error: &Error) -> ! {
+        let table = self.table.name();
+        if let Error::NewerFormat(version) = error {
+            report(
+                Code::ERRCODE_FEATURE_NOT_SUPPORTED,
+                format!("table \"{table}\" has a newer storage format than this doric can read"),
+            )
+            .detail(format!(
+                "The table has format version {version}; this release reads up to {}.",
+                doric_columns::FORMAT_VERSION
+            ))
+            .hint("Install the release of doric that wrote the table, or a later one.")
+            .raise();
+        }
+        let place = match location {
+            Location::Block(block) => format!("block {block} of table"),
+            Location::DirectoryBlock(block) => format!("block {block} of the directory of table"),
+            Location::Unknown => "data of table".into(),
+        };
+        report(Code::ERRCODE_DATA_CORRUPTED, format!("{place} \"{table}\" is damaged: {error}"))
+            .hint("doric.check() lists every fault. Restore the table from a backup.")
+            .raise()
+    }
+
+    /// Gives a table its directory if it has none. A rewrite makes none when the old table had no TOAST relation.
+    pub fn ensure_directory(self) {
+        if self.table.class().reltoastrelid == pg_sys::InvalidOid {
+            // SAFETY: this transaction holds the table's exclusive lock, since it has just made the table.
+            unsafe { crate::pg::version::NewRelationCreateToastTable(self.table.oid(), pg_sys::Datum::null()) };
+            crate::pg::next_command();
+        }
+    }
+}
+
+impl Stamp {
+    /// For the rows that a command writes.
+    pub fn writer(command: pg_sys::CommandId) -> Self {
+        // SAFETY: we are inside a transaction.
+        let full_xid = unsafe { pg_sys::GetTopFullTransactionId() }.value;
+        Self { author: Author::Writer { full_xid }, command, frozen: false }
+    }
+}
+
+/// A number that no other segment, in any table of any cluster, is likely to have.
+pub fn random_segment_id() -> u64 {
+    let mut id = 0u64;
+    // SAFETY: it writes exactly the given bytes.
+    if !unsafe { pg_sys::pg_strong_random((&raw mut id).cast(), size_of::<u64>()) } {
+        report(Code::ERRCODE_INTERNAL_ERROR, "could not generate a random segment id").raise();
+    }
+    id
+}

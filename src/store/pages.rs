@@ -1,0 +1,194 @@
+//! Reads and writes the pages of segments, through shared buffers.
+
+use std::cell::{Cell, OnceCell};
+use std::ops::Range;
+use std::ptr::null_mut;
+use std::sync::{Arc, Mutex};
+use std::thread::ThreadId;
+
+use doric_columns::directory::SegmentEntry;
+use doric_columns::page::{CONTENT, Pages};
+use doric_exec::threads::lock;
+use pgrx::pg_sys::{self, Buffer, ReadBufferMode};
+
+use super::Store;
+use crate::pg::{unless_unwinding, version};
+
+pub const PAGE_HEADER: usize = pg_sys::BLCKSZ as usize - CONTENT;
+const _: () = assert!(PAGE_HEADER == std::mem::offset_of!(pg_sys::PageHeaderData, pd_linp), "doric needs 8 kB blocks");
+
+/// One buffer pin. It must not outlive its resource owner, so it is never kept between calls from the executor.
+pub struct Pinned(pub Buffer);
+
+impl Pinned {
+    /// A page that fails PostgreSQL's own checks reads as zeros, which then fail ours with the table's name.
+    pub fn read(store: Store, block: u32) -> Self {
+        Self::with_mode(store, block, ReadBufferMode::RBM_ZERO_ON_ERROR)
+    }
+
+    fn with_mode(store: Store, block: u32, mode: ReadBufferMode::Type) -> Self {
+        // SAFETY: the table is open.
+        Self(unsafe {
+            pg_sys::ReadBufferExtended(store.table.raw(), pg_sys::ForkNumber::MAIN_FORKNUM, block, mode, null_mut())
+        })
+    }
+
+    /// What follows the page header. It may change unless the page is a segment's or is locked.
+    pub fn content(&self) -> &[u8] {
+        // SAFETY: the pin keeps the page in place.
+        unsafe { std::slice::from_raw_parts(pg_sys::BufferGetPage(self.0).cast::<u8>().add(PAGE_HEADER), CONTENT) }
+    }
+
+    /// Runs `work` under the buffer's lock, taken in the given mode.
+    pub fn locked<R>(&self, mode: u32, work: impl FnOnce() -> R) -> R {
+        // SAFETY: the buffer is pinned. After an error, the abort releases the lock.
+        unsafe { pg_sys::LockBuffer(self.0, mode as i32) };
+        let result = work();
+        // SAFETY: we hold the lock.
+        unsafe { pg_sys::LockBuffer(self.0, pg_sys::BUFFER_LOCK_UNLOCK as i32) };
+        result
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: we hold this pin, and only we release it.
+        unless_unwinding(|| unsafe { pg_sys::ReleaseBuffer(self.0) });
+    }
+}
+
+/// Makes `page` hold `content`. What lies above `pd_lower` is left out of WAL and comes back as zeros.
+///
+/// # Safety
+/// `page` is a whole page that the caller may change.
+pub unsafe fn format(page: pg_sys::Page, content: &[u8]) {
+    let used = content.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1).min(CONTENT);
+    // SAFETY: the caller's promise, and `used` bytes fit after the header.
+    unsafe {
+        pg_sys::PageInit(page, pg_sys::BLCKSZ as usize, 0);
+        page.cast::<u8>().add(PAGE_HEADER).copy_from_nonoverlapping(content.as_ptr(), used);
+        (*page.cast::<pg_sys::PageHeaderData>()).pd_lower = (PAGE_HEADER + used) as u16;
+    }
+}
+
+impl Store {
+    /// Grows the main fork to at least `blocks` blocks.
+    pub(super) fn extend_to(self, blocks: u32) {
+        if self.table.blocks() < blocks {
+            let relation = pg_sys::BufferManagerRelation { rel: self.table.raw(), ..Default::default() };
+            let (fork, flags) = (pg_sys::ForkNumber::MAIN_FORKNUM, pg_sys::ExtendBufferedFlags::EB_CLEAR_SIZE_CACHE);
+            // SAFETY: the table is open, and the call returns a pinned buffer.
+            drop(Pinned(unsafe {
+                pg_sys::ExtendBufferedRelTo(relation, fork, null_mut(), flags, blocks, ReadBufferMode::RBM_NORMAL)
+            }));
+        }
+    }
+
+    /// Writes a segment's pages into the blocks that its entry has reserved.
+    pub(super) fn write_pages(self, entry: &SegmentEntry, pages: &dyn Pages) {
+        let logged = self.table.needs_wal();
+        for (page, block) in entry.blocks().enumerate() {
+            crate::pg::check_for_interrupts();
+            let content = pages.content(page);
+            let buffer = Pinned::with_mode(self, block, ReadBufferMode::RBM_ZERO_AND_LOCK);
+            // SAFETY: the buffer is pinned and exclusively locked, and nobody reads a reserved block.
+            unsafe {
+                pg_sys::CritSectionCount += 1;
+                format(pg_sys::BufferGetPage(buffer.0), content);
+                pg_sys::MarkBufferDirty(buffer.0);
+                if logged {
+                    pg_sys::log_newpage_buffer(buffer.0, true);
+                }
+                pg_sys::CritSectionCount -= 1;
+                pg_sys::LockBuffer(buffer.0, pg_sys::BUFFER_LOCK_UNLOCK as i32);
+            }
+        }
+    }
+}
+
+/// Pins that helper threads are done with. Only the backend thread can release them.
+#[derive(Debug, Clone, Default)]
+pub struct Returns(Arc<Mutex<Vec<Buffer>>>);
+
+impl Returns {
+    pub fn release(&self) {
+        std::mem::take(&mut *lock(&self.0)).into_iter().for_each(|buffer| drop(Pinned(buffer)));
+    }
+}
+
+enum Page {
+    /// A segment's pages never change, so a pin is enough to read one, on any thread.
+    Pinned(Buffer, *const u8),
+    /// For when pins are scarce.
+    Copied(Box<[u8]>),
+}
+
+/// A segment's pages, each fetched when it is first needed.
+pub struct SegmentPages {
+    store: Store,
+    entry: Arc<SegmentEntry>,
+    pages: Vec<OnceCell<Page>>,
+    /// How many more pages may be pinned before PostgreSQL is asked again.
+    pins_left: Cell<u32>,
+    backend: ThreadId,
+    returns: Returns,
+}
+
+// SAFETY: another thread only reads pages that the backend thread has fetched, which `page` enforces, and hands the
+// pins back through `returns`. The executor joins its threads before the pins can be released by an abort.
+unsafe impl Send for SegmentPages {}
+
+impl SegmentPages {
+    pub fn new(store: Store, entry: Arc<SegmentEntry>, returns: Returns) -> Self {
+        let pages = std::iter::repeat_with(OnceCell::new).take(entry.address.pages()).collect();
+        Self { store, entry, pages, pins_left: Cell::new(0), backend: std::thread::current().id(), returns }
+    }
+
+    fn page(&self, page: usize) -> &Page {
+        self.pages[page].get_or_init(|| {
+            assert_eq!(
+                std::thread::current().id(),
+                self.backend,
+                "a helper thread needs a page that was not fetched for it"
+            );
+            if self.pins_left.get() == 0 && !self.store.table.is_temporary() {
+                self.pins_left.set(version::spare_pins().min(16));
+            }
+            let pinned = Pinned::read(self.store, self.entry.block(page).expect("the extents cover the pages"));
+            let Some(pins_left) = self.pins_left.get().checked_sub(1) else {
+                return Page::Copied(pinned.content().into());
+            };
+            self.pins_left.set(pins_left);
+            let pinned = std::mem::ManuallyDrop::new(pinned);
+            Page::Pinned(pinned.0, pinned.content().as_ptr())
+        })
+    }
+}
+
+impl Pages for SegmentPages {
+    fn content(&self, page: usize) -> &[u8] {
+        match self.page(page) {
+            // SAFETY: the pin lasts until `self` is dropped.
+            Page::Pinned(_, content) => unsafe { std::slice::from_raw_parts(*content, CONTENT) },
+            Page::Copied(content) => content,
+        }
+    }
+
+    fn fetch(&self, pages: Range<usize>) {
+        pages.for_each(|page| _ = self.page(page));
+    }
+}
+
+impl Drop for SegmentPages {
+    fn drop(&mut self) {
+        let pins = self
+            .pages
+            .iter()
+            .filter_map(|page| if let Page::Pinned(buffer, _) = page.get()? { Some(*buffer) } else { None });
+        if std::thread::current().id() == self.backend {
+            pins.for_each(|buffer| drop(Pinned(buffer)));
+        } else {
+            lock(&self.returns.0).extend(pins);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What a statement must pass before its first row goes into a table.
+
+use pgrx::pg_sys;
+
+use super::definition::Definition;
+use crate::pg::error::unsupported;
+use crate::pg::relation::Relation;
+
+/// Tells the write turn from other locks on the table as an object.
+const WRITE_TURN: u16 = 1;
+
+pub fn admit(table: Relation, definition: &Definition, is_rearranging: bool) {
+    if !is_rearranging {
+        refuse_published(table);
+    }
+    if definition.model.merges() {
+        if !is_rearranging {
+            refuse_observers(table, definition);
+        }
+        // SAFETY: a plain lock, which the end of the transaction releases.
+        unsafe {
+            pg_sys::LockDatabaseObject(
+                pg_sys::RelationRelationId,
+                table.oid(),
+                WRITE_TURN,
+                pg_sys::ExclusiveLock as i32,
+            )
+        };
+    }
+}
+
+/// Subscribers would silently miss the rows.
+fn refuse_published(table: Relation) {
+    let mut publications = pg_sys::PublicationDesc::default();
+    // SAFETY: the table is open.
+    unsafe { pg_sys::RelationBuildPublicationDesc(table.raw(), &raw mut publications) };
+    if publications.pubactions.pubinsert || publications.pubactions.pubupdate {
+        unsupported(format!("writing to published doric table \"{}\" is", table.name()))
+            .detail("doric's writes are not logically decoded, so subscribers would miss them.")
+            .hint("Remove the table from its publications.")
+            .raise();
+    }
+}
+
+/// Rows are merged a batch at a time, so nothing may ask about them one by one.
+fn refuse_observers(table: Relation, definition: &Definition) {
+    let triggers = table.triggers().unwrap_or_default();
+    let has_trigger = triggers.trig_insert_before_row
+        | triggers.trig_insert_after_row
+        | triggers.trig_insert_before_statement
+        | triggers.trig_insert_after_statement
+        | triggers.trig_update_before_row
+        | triggers.trig_update_after_row
+        | triggers.trig_update_before_statement
+        | triggers.trig_update_after_statement;
+    let feature =
+        has_trigger.then_some("a trigger or foreign key").or_else(|| super::node::observer_in_statement(table));
+    if let Some(feature) = feature {
+        unsupported(format!("{feature} on {} table \"{}\" is", definition.model.name(), table.name())).raise();
+    }
+}

@@ -1,0 +1,156 @@
+//! A table's options, resolved against its columns.
+
+use std::sync::Arc;
+
+use doric_columns::{Field, Kind, Layout, Scalar};
+use doric_options::{Class, Function, Model, Name, Options, Problem};
+use pgrx::pg_sys::{self, InvalidOid};
+
+use crate::datum::{self, Codec};
+use crate::pg::catalog::Type;
+use crate::pg::error::{Code, report, unsupported};
+use crate::pg::relation::Relation;
+
+const SUMMABLE: [pg_sys::Oid; 8] = [
+    pg_sys::INT2OID,
+    pg_sys::INT4OID,
+    pg_sys::INT8OID,
+    pg_sys::FLOAT4OID,
+    pg_sys::FLOAT8OID,
+    pg_sys::NUMERICOID,
+    pg_sys::MONEYOID,
+    pg_sys::INTERVALOID,
+];
+
+#[derive(Debug, Clone)]
+pub struct StoredColumn {
+    pub name: Name,
+    pub number: i16,
+    pub data_type: Type,
+    pub codec: Codec,
+    /// How it merges; `None` for a key column.
+    pub function: Option<Function>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Definition {
+    pub model: Model,
+    /// The fields are `columns`, then the hash of each of `hashed`.
+    pub layout: Arc<Layout>,
+    pub columns: Vec<StoredColumn>,
+    /// These three are indexes into `columns`.
+    pub key: Vec<usize>,
+    /// The key columns whose equal values can differ in bytes, ascending. Their hashes stand for them in the order.
+    pub hashed: Vec<usize>,
+    pub sequence: Option<usize>,
+}
+
+pub fn or_raise<T>(result: Result<T, Problem>) -> T {
+    result.unwrap_or_else(|Problem { class, message, hint }| {
+        let code = match class {
+            Class::InvalidValue => Code::ERRCODE_INVALID_PARAMETER_VALUE,
+            Class::InvalidDefinition => Code::ERRCODE_INVALID_TABLE_DEFINITION,
+            Class::UndefinedColumn => Code::ERRCODE_UNDEFINED_COLUMN,
+            Class::NotSupported => Code::ERRCODE_FEATURE_NOT_SUPPORTED,
+        };
+        report(code, message).hint(hint).raise()
+    })
+}
+
+impl StoredColumn {
+    fn unsuitable(&self, role: &str, need: &str) -> ! {
+        let message = format!("column \"{}\" of type {} cannot be {role}", self.name, self.data_type.name());
+        report(Code::ERRCODE_DATATYPE_MISMATCH, message).hint(format!("Use a type that {need}.")).raise()
+    }
+
+    fn require_order(&self, role: &str) {
+        if self.data_type.base().operators().compare_function == InvalidOid {
+            self.unsuitable(role, "can be sorted");
+        }
+    }
+
+    fn needs_hash(&self) -> bool {
+        !matches!(self.codec.kind, Kind::Decimal { .. }) && !self.data_type.equals_by_bytes()
+    }
+}
+
+impl Definition {
+    fn options(table: Relation) -> Result<Options, Problem> {
+        let options = Options::parse(&crate::ddl::reloptions::current(table))?;
+        options.check(&table.descriptor().columns().map(|column| column.name()).collect::<Vec<_>>())?;
+        Ok(options)
+    }
+
+    /// `None` if the options do not fit the columns, as after a change to a typed table's type.
+    pub fn if_valid(table: Relation) -> Option<Self> {
+        Self::options(table).is_ok().then(|| Self::of(table))
+    }
+
+    /// Raises an error if the options do not fit the table.
+    pub fn of(table: Relation) -> Self {
+        let options = or_raise(Self::options(table));
+        let (descriptor, model) = (table.descriptor(), options.model);
+
+        let (mut fields, mut columns) = (Vec::new(), Vec::new());
+        for column in descriptor.columns() {
+            let ((field, codec), name) = (datum::field(descriptor, column), column.name());
+            let function =
+                (!options.key.contains(&name)).then(|| options.aggregate_of(&name).unwrap_or(Function::Replace));
+            let stored = StoredColumn { name, number: column.number(), data_type: column.data_type(), codec, function };
+            let is_special = function.is_none() || options.sequence_column.as_ref() == Some(&stored.name);
+            if (crate::pg::version::is_virtual(column.0) && is_special)
+                || (column.0.attgenerated != 0 && model == Model::Aggregate && !is_special)
+            {
+                unsupported(format!("generated column \"{}\" in this place of the table's model is", stored.name))
+                    .raise();
+            }
+            match function {
+                Some(Function::Sum) if !SUMMABLE.contains(&stored.data_type.base().oid) => {
+                    stored.unsuitable("summed", "is a number or an interval")
+                }
+                Some(Function::Min | Function::Max) => stored.require_order("merged by min or max"),
+                _ => {}
+            }
+            fields.push(field);
+            columns.push(stored);
+        }
+        let index_of = |name: &Name| columns.iter().position(|column| column.name == *name);
+        let key: Vec<usize> = options.key.iter().filter_map(index_of).collect();
+        let sequence = options.sequence_column.as_ref().and_then(index_of);
+        sequence.inspect(|&column| columns[column].require_order("a sequence column"));
+
+        let hashed: Vec<usize> =
+            (0..columns.len()).filter(|at| model.merges() && key.contains(at) && columns[*at].needs_hash()).collect();
+        for &column in &hashed {
+            let operators = columns[column].data_type.base().operators();
+            if operators.hash_function == InvalidOid || operators.equal == InvalidOid {
+                columns[column].unsuitable("in a unique or aggregate key", "has equality and a hash function");
+            }
+            fields.push(Field { id: fields[column].id.hashed(), kind: Kind::Int, missing: Scalar::Null });
+        }
+        let ordered_by = |column: &usize| hashed.binary_search(column).map_or(*column, |hash| columns.len() + hash);
+        let layout = Layout { order: key.iter().map(ordered_by).collect(), fields, compression: options.compression };
+        Self { model, layout: Arc::new(layout), columns, key, hashed, sequence }
+    }
+
+    /// Whether the row that gets stored is always the one that was given.
+    pub fn stores_rows_as_given(&self) -> bool {
+        self.model != Model::Aggregate && self.sequence.is_none()
+    }
+
+    /// The fields that rows are sorted by.
+    pub fn order_fields(&self) -> Vec<Field> {
+        self.layout.order.iter().map(|&field| self.layout.fields[field].clone()).collect()
+    }
+
+    /// Whether rows stored under `self` are sorted and merged as `other` needs them.
+    pub fn has_arrangement_of(&self, other: &Self) -> bool {
+        let arrangement = |of: &Self| {
+            let order: Vec<_> = of.order_fields().iter().map(|field| (field.id, field.kind)).collect();
+            let hashes: Vec<_> =
+                of.hashed.iter().map(|&at| of.columns[at].data_type).map(|of| (of.base().oid, of.collation)).collect();
+            (of.model.merges(), order, hashes)
+        };
+        arrangement(self) == arrangement(other)
+    }
+}

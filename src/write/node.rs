@@ -1,0 +1,125 @@
+//! `DoricInsert`: the plan node that takes ModifyTable's place for an INSERT into a unique or aggregate table.
+//!
+//! ModifyTable would check NOT NULL and CHECK on the row as given; they apply to the row as merged.
+
+use std::ptr::null_mut;
+
+use pgrx::{pg_guard, pg_sys};
+
+use super::constraints::Constraints;
+use super::definition::or_raise;
+use super::pending;
+use crate::pg::node::{self, Node};
+use crate::pg::relation::{Lock, OpenRelation, Relation};
+use crate::pg::{self, version};
+use crate::plan::methods::Methods;
+
+static PLAN: Methods<pg_sys::CustomScanMethods> =
+    Methods(pg_sys::CustomScanMethods { CustomName: c"DoricInsert".as_ptr(), CreateCustomScanState: Some(create) });
+
+static EXECUTION: Methods<pg_sys::CustomExecMethods> = Methods(pg_sys::CustomExecMethods {
+    CustomName: c"DoricInsert".as_ptr(),
+    BeginCustomScan: Some(begin),
+    ExecCustomScan: Some(execute),
+    EndCustomScan: Some(end),
+    ..crate::plan::methods::NO_EXECUTION
+});
+
+pub fn register() {
+    // SAFETY: the methods are static.
+    unsafe { pg_sys::RegisterCustomScanMethods(&raw const PLAN.0) };
+}
+
+fn entry(statement: &pg_sys::PlannedStmt, index: u32) -> &pg_sys::RangeTblEntry {
+    node::items(statement.rtable)[index as usize - 1]
+}
+
+/// What makes a write look at its rows one by one.
+fn observer(write: &pg_sys::ModifyTable) -> Option<&'static str> {
+    let features = [
+        (write.operation == pg_sys::CmdType::CMD_MERGE, "MERGE"),
+        (write.operation == pg_sys::CmdType::CMD_UPDATE, "moving rows between partitions"),
+        (write.onConflictAction != pg_sys::OnConflictAction::ONCONFLICT_NONE, "ON CONFLICT"),
+        (!write.withCheckOptionLists.is_null(), "row security or a check option"),
+        (!write.returningLists.is_null(), "RETURNING"),
+    ];
+    features.into_iter().find(|feature| feature.0).map(|feature| feature.1)
+}
+
+/// What in the running statement looks at the rows that it writes to `table`, or to a table above it.
+pub(super) fn observer_in_statement(table: Relation) -> Option<&'static str> {
+    let statement = pending::current_plan()?;
+    let plans = Node::at(statement.planTree).into_iter().chain(node::nodes(statement.subplans));
+    let reaches_table = |write: &&pg_sys::ModifyTable| {
+        let target = entry(statement, write.nominalRelation).relid;
+        target == table.oid() || table.ancestors().contains(&target)
+    };
+    plans.filter_map(Node::cast::<pg_sys::ModifyTable>).filter(reaches_table).find_map(observer)
+}
+
+/// Puts our node in the place of a finished plan's ModifyTable, if that is a plain INSERT into a keyed table.
+/// One inside WITH stays, because the executor finishes those by their own means.
+pub fn take_over(statement: &mut pg_sys::PlannedStmt) {
+    let Some(write) = Node::at(statement.planTree).and_then(Node::cast::<pg_sys::ModifyTable>) else { return };
+    if write.operation != pg_sys::CmdType::CMD_INSERT || observer(write).is_some() {
+        return;
+    }
+    let table = OpenRelation::open(entry(statement, write.nominalRelation).relid, Lock::Held);
+    if table.is_doric()
+        && or_raise(doric_options::Options::parse(&crate::ddl::reloptions::current(*table))).model.merges()
+    {
+        let insert = node::new::<pg_sys::CustomScan>();
+        insert.scan.plan = pg_sys::Plan { type_: pg_sys::NodeTag::T_CustomScan, lefttree: null_mut(), ..write.plan };
+        insert.scan.scanrelid = write.nominalRelation;
+        (insert.custom_plans, insert.methods) = (node::list([write.plan.lefttree]), &raw const PLAN.0);
+        statement.planTree = std::ptr::from_mut(insert).cast();
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn create(_plan: *mut pg_sys::CustomScan) -> *mut pg_sys::Node {
+    let state = node::new::<pg_sys::CustomScanState>();
+    state.methods = &raw const EXECUTION.0;
+    std::ptr::from_mut(state).cast()
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn begin(state: *mut pg_sys::CustomScanState, estate: *mut pg_sys::EState, flags: i32) {
+    // SAFETY: the executor passes the state of a plan that `take_over` made, with one child.
+    unsafe {
+        let source = node::pointers((*(*state).ss.ps.plan.cast::<pg_sys::CustomScan>()).custom_plans)[0];
+        (*state).custom_ps = node::list([pg_sys::ExecInitNode(source, estate, flags)]);
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut pg_sys::TupleTableSlot {
+    // SAFETY: the state is initialised and its table open. The planner gave the child the table's row type.
+    unsafe {
+        let (estate, table) = ((*state).ss.ps.state, Relation::from_raw((*state).ss.ss_currentRelation));
+        let (statement, index) = (&*(*estate).es_plannedstmt, (*(*state).ss.ps.plan.cast::<pg_sys::Scan>()).scanrelid);
+        let user = || version::checked_user(statement, entry(statement, index)).unwrap_or_else(pg::current_user);
+        let writer = pending::writer(table, (*estate).es_output_cid, user);
+        let is_stored = writer.borrow().definition.stores_rows_as_given();
+        let (source, constraints) = (node::pointers((*state).custom_ps)[0], Constraints::new(table, estate));
+        let copies = table.descriptor().constraints().is_some();
+        while let Some(row) =
+            pg_sys::ExecProcNode(source).as_mut().filter(|row| u32::from(row.tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0)
+        {
+            // Generated columns are written into the slot, and constraints read it by the table's descriptor.
+            let row: *mut pg_sys::TupleTableSlot =
+                if copies { pg_sys::ExecCopySlot((*state).ss.ss_ScanTupleSlot, row) } else { row };
+            constraints.prepare(row, is_stored);
+            pending::push(&writer, row);
+            constraints.forget_row();
+            (*estate).es_processed += 1;
+        }
+    }
+    null_mut()
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn end(state: *mut pg_sys::CustomScanState) {
+    // SAFETY: `begin` initialised the child.
+    unsafe { pg_sys::ExecEndNode(node::pointers((*state).custom_ps)[0]) };
+}

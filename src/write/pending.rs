@@ -1,0 +1,161 @@
+//! The writers of the statements in progress. Their buffering is invisible: a table's rows are written before
+//! anything reads or writes it, and a statement's rows before it returns.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use pgrx::pg_sys::{self, CommandId, Oid, SubTransactionId};
+
+use super::keyed::Purpose;
+use super::writer::Writer;
+use crate::pg::error::unsupported;
+use crate::pg::relation::Relation;
+use crate::{pg, settings};
+
+type Shared = Rc<RefCell<Writer>>;
+
+thread_local! {
+    /// By table, and by how deeply their statement is nested.
+    static WRITERS: RefCell<BTreeMap<(u32, usize), Shared>> = const { RefCell::new(BTreeMap::new()) };
+    /// The statements that are running, outermost first: a plan, or null for a utility command.
+    static STATEMENTS: RefCell<Vec<*const pg_sys::PlannedStmt>> = const { RefCell::new(Vec::new()) };
+    /// At least the bytes in all writers' buffers.
+    static BUFFERED: Cell<usize> = const { Cell::new(0) };
+}
+
+fn depth() -> usize {
+    STATEMENTS.with_borrow(Vec::len)
+}
+
+/// The plan of the innermost running statement.
+pub fn current_plan<'a>() -> Option<&'a pg_sys::PlannedStmt> {
+    // SAFETY: a plan is on the stack only while it runs.
+    STATEMENTS.with_borrow(|statements| unsafe { statements.last()?.as_ref() })
+}
+
+fn writers_where(test: impl Fn(u32, usize) -> bool) -> Vec<Shared> {
+    WRITERS.with_borrow(|writers| {
+        writers.iter().filter(|(key, _)| test(key.0, key.1)).map(|(_, writer)| writer.clone()).collect()
+    })
+}
+
+/// Flushes a writer, unless it is flushing already and has called code that led back here.
+fn flush(writer: &Shared) -> bool {
+    writer.try_borrow_mut().map(|mut writer| writer.flush()).is_ok()
+}
+
+/// Runs a statement, then writes what it has buffered.
+pub fn run_statement(plan: *const pg_sys::PlannedStmt, run: impl FnOnce()) {
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            STATEMENTS.with_borrow_mut(Vec::pop);
+        }
+    }
+    STATEMENTS.with_borrow_mut(|statements| statements.push(plan));
+    let _leave = Leave;
+    run();
+    finish_statement(|_| true);
+}
+
+/// Writes and forgets the innermost statement's writers, for the tables that pass `test`.
+pub fn finish_statement(test: impl Fn(Oid) -> bool) {
+    let depth = depth();
+    let is_finished = |table: u32, own: usize| own >= depth && test(table.into());
+    writers_where(is_finished).iter().for_each(|writer| _ = flush(writer));
+    WRITERS.with_borrow_mut(|writers| writers.retain(|key, _| !is_finished(key.0, key.1)));
+}
+
+pub fn flush_table(table: Oid) {
+    writers_where(|own, _| own == table.to_u32()).iter().for_each(|writer| _ = flush(writer));
+}
+
+/// The innermost statement's writer for a table. `user` is the role whose privileges apply.
+pub fn writer(table: Relation, command: CommandId, user: impl FnOnce() -> Oid) -> Shared {
+    let key = (table.oid().to_u32(), depth());
+    let existing = WRITERS.with_borrow(|writers| writers.get(&key).cloned());
+    let is_current =
+        |writer: &Writer| writer.command == command && writer.subtransaction == pg::current_subtransaction();
+    if let Some(writer) = existing.filter(|writer| is_current(&writer.borrow())) {
+        return writer;
+    }
+    // Rows must merge in the order in which they were given.
+    if !writers_where(|own, _| own == key.0).iter().all(flush) {
+        unsupported(format!("writing to table \"{}\" from one of its own constraints is", table.name())).raise();
+    }
+    let is_rewrite = table.owner_oid() != table.oid() && crate::ddl::is_altering();
+    let purpose = if is_rewrite { Purpose::Rearrange } else { Purpose::Load { user: user() } };
+    let writer = Rc::new(RefCell::new(Writer::new(table, command, purpose)));
+    WRITERS.with_borrow_mut(|writers| writers.insert(key, writer.clone()));
+    writer
+}
+
+/// Buffers a row, and starts to write the largest buffer if they all take too much memory.
+///
+/// # Safety
+/// `slot` is a full slot of the writer's table's row type.
+pub unsafe fn push(writer: &Shared, slot: *mut pg_sys::TupleTableSlot) {
+    // SAFETY: the caller's promise.
+    BUFFERED.set(BUFFERED.get() + unsafe { writer.borrow_mut().push(slot) });
+    if BUFFERED.get() < settings::load_buffer() {
+        return;
+    }
+    let own = writers_where(|_, own| own == depth());
+    let buffered = || own.iter().map(|writer| writer.borrow().buffered_bytes).sum();
+    if buffered() >= settings::load_buffer()
+        && let Some(largest) = own.iter().max_by_key(|writer| writer.borrow().buffered_bytes)
+    {
+        // Only one batch is in flight at a time, however many partitions are being loaded.
+        own.iter().for_each(|writer| writer.borrow_mut().publish());
+        largest.borrow_mut().start_flush();
+    }
+    BUFFERED.set(buffered());
+}
+
+/// The access method's insert.
+///
+/// # Safety
+/// `slot` is a full slot of the table's row type.
+pub unsafe fn insert(table: Relation, slot: *mut pg_sys::TupleTableSlot, command: CommandId) {
+    let writer = writer(table, command, pg::current_user);
+    // SAFETY: the caller's promise.
+    unsafe {
+        (*slot).tts_tableOid = table.oid();
+        push(&writer, slot);
+    }
+    // An AFTER trigger finds its row by the id. And outside a statement, as in logical apply, nothing would flush.
+    if depth() == 0 || table.triggers().is_some_and(|triggers| triggers.trig_insert_after_row) {
+        flush(&writer);
+        // SAFETY: the caller's promise.
+        unsafe { (*slot).tts_tid = crate::store::fetch::tid_of(writer.borrow().last_id) };
+        if depth() == 0 {
+            finish_statement(|_| true);
+        }
+    }
+}
+
+pub fn flush_all() {
+    writers_where(|_, _| true).iter().for_each(|writer| _ = flush(writer));
+}
+
+/// At the end of a transaction.
+pub fn forget_all() {
+    WRITERS.take();
+    BUFFERED.set(0);
+}
+
+pub fn end_subtransaction(ended: SubTransactionId, parent: SubTransactionId, committed: bool) {
+    // A writer that is borrowed is in the middle of a flush that began before the subtransaction did.
+    WRITERS.with_borrow_mut(|writers| {
+        writers.retain(|_, writer| {
+            writer.try_borrow_mut().map_or(true, |mut writer| {
+                writer.end_subtransaction(ended, parent, committed);
+                if committed && writer.subtransaction == ended {
+                    writer.subtransaction = parent;
+                }
+                writer.subtransaction < ended
+            })
+        });
+    });
+}
