@@ -3,8 +3,9 @@
 use std::ffi::{c_char, c_void};
 
 use once_cell::sync::OnceCell;
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
+use crate::pg::guard;
 use crate::pg::node::Node;
 use crate::write::pending;
 use crate::{ddl, write};
@@ -59,7 +60,6 @@ pub fn stop_threads_at_exit() {
     REGISTERED.get_or_init(|| unsafe { pg_sys::before_shmem_exit(Some(halt), pg_sys::Datum::null()) });
 }
 
-#[pg_guard]
 #[allow(clippy::too_many_arguments, reason = "PostgreSQL's signature")]
 unsafe extern "C-unwind" fn utility(
     planned: *mut pg_sys::PlannedStmt,
@@ -71,64 +71,68 @@ unsafe extern "C-unwind" fn utility(
     destination: *mut pg_sys::DestReceiver,
     completion: *mut pg_sys::QueryCompletion,
 ) {
-    // SAFETY: the arguments are the hook's, and are passed on with at most the statement replaced.
-    unsafe {
-        let original = Node::of((*planned).utilityStmt);
-        let mut run = |statement: Node| {
-            let mut replaced = pg_sys::PlannedStmt { utilityStmt: statement.pointer(), ..*planned };
-            let planned = if statement.pointer::<c_void>() == original.pointer() { planned } else { &raw mut replaced };
-            call_through!(
-                earlier().utility,
-                pg_sys::standard_ProcessUtility,
-                planned,
-                text,
-                read_only_tree,
-                context,
-                parameters,
-                environment,
-                destination,
-                completion
-            );
-        };
-        // Where nothing may be written, PostgreSQL says so first. A failed transaction may not read the catalog.
-        if pg_sys::XactReadOnly || pg_sys::IsInParallelMode() || !pg_sys::IsTransactionState() {
-            return pending::run_statement(std::ptr::null(), || run(original));
-        }
-        pending::run_statement(std::ptr::null(), || {
-            match original.cast().and_then(|copy| write::copy::run(copy, text)) {
-                Some(rows) => completion.as_mut().into_iter().for_each(|completion| {
-                    *completion =
-                        pg_sys::QueryCompletion { commandTag: pg_sys::CommandTag::CMDTAG_COPY, nprocessed: rows };
-                }),
-                None => ddl::process(original, &mut run),
+    guard(|| {
+        // SAFETY: the arguments are the hook's, and are passed on with at most the statement replaced.
+        unsafe {
+            let original = Node::of((*planned).utilityStmt);
+            let mut run = |statement: Node| {
+                let mut replaced = pg_sys::PlannedStmt { utilityStmt: statement.pointer(), ..*planned };
+                let planned =
+                    if statement.pointer::<c_void>() == original.pointer() { planned } else { &raw mut replaced };
+                call_through!(
+                    earlier().utility,
+                    pg_sys::standard_ProcessUtility,
+                    planned,
+                    text,
+                    read_only_tree,
+                    context,
+                    parameters,
+                    environment,
+                    destination,
+                    completion
+                );
+            };
+            // Where nothing may be written, PostgreSQL says so first. A failed transaction may not read the catalog.
+            if pg_sys::XactReadOnly || pg_sys::IsInParallelMode() || !pg_sys::IsTransactionState() {
+                return pending::run_statement(std::ptr::null(), || run(original));
             }
-        });
-        ddl::settle_dropped_columns();
-    }
+            pending::run_statement(std::ptr::null(), || {
+                match original.cast().and_then(|copy| write::copy::run(copy, text)) {
+                    Some(rows) => completion.as_mut().into_iter().for_each(|completion| {
+                        *completion =
+                            pg_sys::QueryCompletion { commandTag: pg_sys::CommandTag::CMDTAG_COPY, nprocessed: rows };
+                    }),
+                    None => ddl::process(original, &mut run),
+                }
+            });
+            ddl::settle_dropped_columns();
+        }
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn run(query: *mut pg_sys::QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64) {
-    // SAFETY: the arguments are the hook's.
-    unsafe {
-        pending::run_statement((*query).plannedstmt, || {
-            call_through!(earlier().run, pg_sys::standard_ExecutorRun, query, direction, count)
-        })
-    }
+    guard(|| {
+        // SAFETY: the arguments are the hook's.
+        unsafe {
+            pending::run_statement((*query).plannedstmt, || {
+                call_through!(earlier().run, pg_sys::standard_ExecutorRun, query, direction, count)
+            })
+        }
+    })
 }
 
 /// An INSERT inside WITH may do its work only here.
-#[pg_guard]
 unsafe extern "C-unwind" fn finish(query: *mut pg_sys::QueryDesc) {
-    // SAFETY: the argument is the hook's.
-    unsafe {
-        pending::run_statement((*query).plannedstmt, || {
-            call_through!(earlier().finish, pg_sys::standard_ExecutorFinish, query)
-        })
-    }
+    guard(|| {
+        // SAFETY: the argument is the hook's.
+        unsafe {
+            pending::run_statement((*query).plannedstmt, || {
+                call_through!(earlier().finish, pg_sys::standard_ExecutorFinish, query)
+            })
+        }
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn object_access(
     access: pg_sys::ObjectAccessType::Type,
     class: pg_sys::Oid,
@@ -136,39 +140,43 @@ unsafe extern "C-unwind" fn object_access(
     column: i32,
     argument: *mut c_void,
 ) {
-    if let Some(hook) = earlier().object_access {
-        // SAFETY: the arguments are the hook's.
-        unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| hook(access, class, object, column, argument)) };
-    }
-    if access == pg_sys::ObjectAccessType::OAT_DROP && class == pg_sys::RelationRelationId && column > 0 {
-        ddl::note_dropped_column(object);
-    }
-}
-
-#[pg_guard]
-unsafe extern "C-unwind" fn on_transaction(event: pg_sys::XactEvent::Type, _argument: *mut c_void) {
-    use pg_sys::XactEvent::*;
-    match event {
-        // Statements flush their own rows. This catches those of code that inserts and commits within one.
-        XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE => pending::flush_all(),
-        XACT_EVENT_COMMIT | XACT_EVENT_ABORT | XACT_EVENT_PREPARE => {
-            pending::forget_all();
-            ddl::forget_dropped_columns();
-            crate::allocator::release_after_heavy_use();
+    guard(|| {
+        if let Some(hook) = earlier().object_access {
+            // SAFETY: the arguments are the hook's.
+            unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| hook(access, class, object, column, argument)) };
         }
-        _ => {}
-    }
+        if access == pg_sys::ObjectAccessType::OAT_DROP && class == pg_sys::RelationRelationId && column > 0 {
+            ddl::note_dropped_column(object);
+        }
+    })
 }
 
-#[pg_guard]
+unsafe extern "C-unwind" fn on_transaction(event: pg_sys::XactEvent::Type, _argument: *mut c_void) {
+    guard(|| {
+        use pg_sys::XactEvent::*;
+        match event {
+            // Statements flush their own rows. This catches those of code that inserts and commits within one.
+            XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE => pending::flush_all(),
+            XACT_EVENT_COMMIT | XACT_EVENT_ABORT | XACT_EVENT_PREPARE => {
+                pending::forget_all();
+                ddl::forget_dropped_columns();
+                crate::allocator::release_after_heavy_use();
+            }
+            _ => {}
+        }
+    })
+}
+
 unsafe extern "C-unwind" fn on_subtransaction(
     event: pg_sys::SubXactEvent::Type,
     own: pg_sys::SubTransactionId,
     parent: pg_sys::SubTransactionId,
     _argument: *mut c_void,
 ) {
-    use pg_sys::SubXactEvent::*;
-    if [SUBXACT_EVENT_COMMIT_SUB, SUBXACT_EVENT_ABORT_SUB].contains(&event) {
-        pending::end_subtransaction(own, parent, event == SUBXACT_EVENT_COMMIT_SUB);
-    }
+    guard(|| {
+        use pg_sys::SubXactEvent::*;
+        if [SUBXACT_EVENT_COMMIT_SUB, SUBXACT_EVENT_ABORT_SUB].contains(&event) {
+            pending::end_subtransaction(own, parent, event == SUBXACT_EVENT_COMMIT_SUB);
+        }
+    })
 }

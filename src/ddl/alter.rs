@@ -95,6 +95,9 @@ impl Change {
         }
         reloptions::store(self.table, &self.settings);
         validate::table(*table);
+        if let Some(before) = self.before.as_ref().filter(|before| table.is_doric() && before.model.merges()) {
+            Definition::of(*table).refuse_invented_sums(*table, before);
+        }
         if table.is_doric()
             && !was_rewritten
             && self.before.is_none_or(|before| !before.has_arrangement_of(&Definition::of(*table)))

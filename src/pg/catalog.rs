@@ -3,6 +3,7 @@
 use pgrx::pg_sys::{self, InvalidOid, Oid};
 
 use super::c_text;
+use super::guard;
 use super::relation::Lock;
 
 /// The number of the B-tree support function that says whether equal values have equal bytes.
@@ -168,21 +169,26 @@ pub fn deny(table: Oid) -> ! {
 
 /// Raises an error unless the user may run every function in an expression, as evaluating it in PostgreSQL would.
 pub fn require_execute(expression: super::node::Node) {
-    #[pgrx::pg_guard]
     unsafe extern "C-unwind" fn require(function: Oid, _argument: *mut std::ffi::c_void) -> bool {
-        // SAFETY: catalog look-ups.
-        unsafe {
-            let result = pg_sys::object_aclcheck(
-                pg_sys::ProcedureRelationId,
-                function,
-                super::current_user(),
-                pg_sys::ACL_EXECUTE.into(),
-            );
-            if result != pg_sys::AclResult::ACLCHECK_OK {
-                pg_sys::aclcheck_error(result, pg_sys::ObjectType::OBJECT_FUNCTION, pg_sys::get_func_name(function));
+        guard(|| {
+            // SAFETY: catalog look-ups.
+            unsafe {
+                let result = pg_sys::object_aclcheck(
+                    pg_sys::ProcedureRelationId,
+                    function,
+                    super::current_user(),
+                    pg_sys::ACL_EXECUTE.into(),
+                );
+                if result != pg_sys::AclResult::ACLCHECK_OK {
+                    pg_sys::aclcheck_error(
+                        result,
+                        pg_sys::ObjectType::OBJECT_FUNCTION,
+                        pg_sys::get_func_name(function),
+                    );
+                }
             }
-        }
-        false
+            false
+        })
     }
     // SAFETY: the node is valid, and the checker uses no context.
     expression

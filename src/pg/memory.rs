@@ -28,6 +28,10 @@ impl Context {
         Self(context)
     }
 
+    pub fn raw(self) -> pg_sys::MemoryContext {
+        self.0
+    }
+
     pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
         // SAFETY: the context is valid. After an error, the abort chooses the context itself.
         let before = unsafe { std::ptr::replace(&raw mut pg_sys::CurrentMemoryContext, self.0) };

@@ -7,6 +7,7 @@ pub mod catalog;
 pub mod collation;
 pub mod error;
 pub mod evaluator;
+mod guard;
 pub mod memory;
 pub mod node;
 pub mod relation;
@@ -16,6 +17,8 @@ pub mod version;
 use std::ffi::{CStr, c_char};
 
 use pgrx::pg_sys;
+
+pub use self::guard::guard;
 
 /// Runs a destructor's call into PostgreSQL, unless an error is unwinding.
 pub fn unless_unwinding(release: impl FnOnce()) {

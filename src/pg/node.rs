@@ -6,7 +6,9 @@
 use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
 
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
+
+use super::guard;
 
 /// A node type, known by its tag.
 pub trait Tagged: Default {
@@ -182,13 +184,14 @@ impl Node {
 
     /// Visits the nodes of an expression, parents first. The children of a node are skipped if `visit` says false.
     pub fn walk(self, mut visit: impl FnMut(Node) -> bool) {
-        #[pg_guard]
         unsafe extern "C-unwind" fn step(node: *mut pg_sys::Node, context: *mut c_void) -> bool {
-            // SAFETY: `context` is the closure that `walk` passed, which outlives the walk.
-            unsafe {
-                let visit = &mut *context.cast::<&mut dyn FnMut(Node) -> bool>();
-                Node::at(node).is_some_and(visit) && pg_sys::expression_tree_walker_impl(node, Some(step), context)
-            }
+            guard(|| {
+                // SAFETY: `context` is the closure that `walk` passed, which outlives the walk.
+                unsafe {
+                    let visit = &mut *context.cast::<&mut dyn FnMut(Node) -> bool>();
+                    Node::at(node).is_some_and(visit) && pg_sys::expression_tree_walker_impl(node, Some(step), context)
+                }
+            })
         }
         let mut visit: &mut dyn FnMut(Node) -> bool = &mut visit;
         if visit(self) {
@@ -209,14 +212,15 @@ impl Node {
 
     /// A copy of an expression, in which each node for which `replace` gives another is replaced.
     pub fn rewrite(self, mut replace: impl FnMut(Node) -> Option<Node>) -> Self {
-        #[pg_guard]
         unsafe extern "C-unwind" fn step(node: *mut pg_sys::Node, context: *mut c_void) -> *mut pg_sys::Node {
-            // SAFETY: `context` is the closure that `rewrite` passed, which outlives the walk.
-            unsafe {
-                let replace = &mut *context.cast::<&mut dyn FnMut(Node) -> Option<Node>>();
-                let replaced = Node::at(node).and_then(replace).map(Node::pointer);
-                replaced.unwrap_or_else(|| pg_sys::expression_tree_mutator_impl(node, Some(step), context))
-            }
+            guard(|| {
+                // SAFETY: `context` is the closure that `rewrite` passed, which outlives the walk.
+                unsafe {
+                    let replace = &mut *context.cast::<&mut dyn FnMut(Node) -> Option<Node>>();
+                    let replaced = Node::at(node).and_then(replace).map(Node::pointer);
+                    replaced.unwrap_or_else(|| pg_sys::expression_tree_mutator_impl(node, Some(step), context))
+                }
+            })
         }
         let mut replace: &mut dyn FnMut(Node) -> Option<Node> = &mut replace;
         replace(self).unwrap_or_else(|| {

@@ -6,9 +6,9 @@ use doric_columns::{Kind, Scalar};
 use doric_exec::Order;
 use doric_exec::aggregate::{Aggregation, Argument, Output};
 use doric_exec::expr::{Expr, Kernel};
-use pgrx::pg_sys::{self, FLOAT4OID, INT2OID, INT4OID, INT8OID, NUMERICOID};
+use pgrx::pg_sys::{self, BPCHAROID, FLOAT4OID, INT2OID, INT4OID, INT8OID, NUMERICOID};
 
-use super::compile::{Compiler, Scope, Typed};
+use super::compile::{Compiler, Scope, Typed, without_padding};
 use super::spec::Spec;
 use crate::pg::catalog::{self, Type};
 use crate::pg::node::{self, Node};
@@ -29,7 +29,9 @@ fn canonical(value: &Typed) -> Option<Expr> {
     match value.codec.kind {
         Kind::Float => Some(Expr::Call(Kernel::FloatCanonical, vec![value.expr.clone()])),
         Kind::Decimal { .. } => Some(value.expr.clone()),
-        _ => value.data_type.equals_by_bytes().then(|| value.expr.clone()),
+        _ if value.data_type.equals_by_bytes() => Some(value.expr.clone()),
+        _ if value.data_type.base().oid == BPCHAROID => canonical(&without_padding(value.clone())),
+        _ => None,
     }
 }
 
@@ -89,14 +91,13 @@ impl Grouping {
     fn key(&mut self, compiler: &mut Compiler, key: Node) -> Option<Typed> {
         let value = compiler.compile(Scope::Table, key)?;
         self.aggregation.keys.push((canonical(&value)?, value.codec.kind));
-        let output = match value.codec.kind {
-            // A group of zeros shows one that it really has.
-            Kind::Float => {
-                let argument =
-                    self.argument(Argument { expr: value.expr.clone(), kind: Kind::Float, distinct: false }, None);
-                Output::Extreme { argument, order: Order::Storage, wanted: Ordering::Greater }
-            }
-            _ => Output::Key(self.aggregation.keys.len() - 1),
+        let kind = value.codec.kind;
+        let output = if matches!(kind, Kind::Decimal { .. }) || value.data_type.equals_by_bytes() {
+            Output::Key(self.aggregation.keys.len() - 1)
+        } else {
+            // Equal values can be spelled differently, and a group shows a spelling that it really has.
+            let argument = self.argument(Argument { expr: value.expr.clone(), kind, distinct: false }, None);
+            Output::Extreme { argument, order: Order::Storage, wanted: Ordering::Greater }
         };
         Some(Typed { expr: self.output(output), ..value })
     }

@@ -16,10 +16,11 @@ mod spec;
 use std::ffi::{c_char, c_void};
 
 use once_cell::sync::OnceCell;
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 use crate::hooks::call_through;
 use crate::pg::error::unsupported;
+use crate::pg::guard;
 use crate::pg::relation::{Lock, OpenRelation};
 
 struct Earlier {
@@ -58,41 +59,43 @@ fn refuse_on_conflict(query: &pg_sys::Query) {
     }
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn planner(
     query: *mut pg_sys::Query,
     text: *const c_char,
     options: i32,
     parameters: pg_sys::ParamListInfo,
 ) -> *mut pg_sys::PlannedStmt {
-    // SAFETY: the arguments are the hook's, and the planner returns a plan.
-    unsafe {
-        refuse_on_conflict(&*query);
-        let statement = call_through!(earlier().planner, pg_sys::standard_planner, query, text, options, parameters);
-        crate::write::node::take_over(&mut *statement);
-        statement
-    }
+    guard(|| {
+        // SAFETY: the arguments are the hook's, and the planner returns a plan.
+        unsafe {
+            refuse_on_conflict(&*query);
+            let statement =
+                call_through!(earlier().planner, pg_sys::standard_planner, query, text, options, parameters);
+            crate::write::node::take_over(&mut *statement);
+            statement
+        }
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn base_paths(
     root: *mut pg_sys::PlannerInfo,
     relation: *mut pg_sys::RelOptInfo,
     index: pg_sys::Index,
     entry: *mut pg_sys::RangeTblEntry,
 ) {
-    // SAFETY: the arguments are the hook's.
-    unsafe {
-        if let Some(hook) = earlier().base_paths {
-            pg_sys::ffi::pg_guard_ffi_boundary(|| hook(root, relation, index, entry));
+    guard(|| {
+        // SAFETY: the arguments are the hook's.
+        unsafe {
+            if let Some(hook) = earlier().base_paths {
+                pg_sys::ffi::pg_guard_ffi_boundary(|| hook(root, relation, index, entry));
+            }
+            if let Some(query) = query::TableQuery::of(root, relation) {
+                paths::offer_scan(&query);
+            }
         }
-        if let Some(query) = query::TableQuery::of(root, relation) {
-            paths::offer_scan(&query);
-        }
-    }
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn upper_paths(
     root: *mut pg_sys::PlannerInfo,
     stage: pg_sys::UpperRelationKind::Type,
@@ -100,17 +103,19 @@ unsafe extern "C-unwind" fn upper_paths(
     output: *mut pg_sys::RelOptInfo,
     extra: *mut c_void,
 ) {
-    // SAFETY: the arguments are the hook's.
-    unsafe {
-        if let Some(hook) = earlier().upper_paths {
-            pg_sys::ffi::pg_guard_ffi_boundary(|| hook(root, stage, input, output, extra));
+    guard(|| {
+        // SAFETY: the arguments are the hook's.
+        unsafe {
+            if let Some(hook) = earlier().upper_paths {
+                pg_sys::ffi::pg_guard_ffi_boundary(|| hook(root, stage, input, output, extra));
+            }
+            if [pg_sys::UpperRelationKind::UPPERREL_GROUP_AGG, pg_sys::UpperRelationKind::UPPERREL_DISTINCT]
+                .contains(&stage)
+                && let Some(query) = query::TableQuery::of(root, input)
+                && query.is_grouped() == (stage == pg_sys::UpperRelationKind::UPPERREL_GROUP_AGG)
+            {
+                paths::offer_grouping(&query, &mut *output);
+            }
         }
-        if [pg_sys::UpperRelationKind::UPPERREL_GROUP_AGG, pg_sys::UpperRelationKind::UPPERREL_DISTINCT]
-            .contains(&stage)
-            && let Some(query) = query::TableQuery::of(root, input)
-            && query.is_grouped() == (stage == pg_sys::UpperRelationKind::UPPERREL_GROUP_AGG)
-        {
-            paths::offer_grouping(&query, &mut *output);
-        }
-    }
+    })
 }

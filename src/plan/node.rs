@@ -1,9 +1,10 @@
 //! The executor's callbacks for `DoricScan` and `DoricAggregate`.
 
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 use super::methods::{Methods, NO_EXECUTION};
 use super::running::Running;
+use crate::pg::guard;
 use crate::pg::memory;
 
 static PLANS: Methods<[pg_sys::CustomScanMethods; 2]> = Methods([
@@ -43,18 +44,20 @@ unsafe fn running<'a, T>(state: *mut T) -> &'a mut Running {
     unsafe { &mut *(*state.cast::<State>()).running }
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn create(_plan: *mut pg_sys::CustomScan) -> *mut pg_sys::Node {
-    // SAFETY: all zeros is a valid state.
-    let state = unsafe { &mut *pg_sys::palloc0(size_of::<State>()).cast::<State>() };
-    (state.base.ss.ps.type_, state.base.methods) = (pg_sys::NodeTag::T_CustomScanState, &raw const EXECUTION.0);
-    std::ptr::from_mut(state).cast()
+    guard(|| {
+        // SAFETY: all zeros is a valid state.
+        let state = unsafe { &mut *pg_sys::palloc0(size_of::<State>()).cast::<State>() };
+        (state.base.ss.ps.type_, state.base.methods) = (pg_sys::NodeTag::T_CustomScanState, &raw const EXECUTION.0);
+        std::ptr::from_mut(state).cast()
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn begin(state: *mut pg_sys::CustomScanState, _estate: *mut pg_sys::EState, _flags: i32) {
-    // SAFETY: `create` made the state, and the executor has initialised its base.
-    unsafe { (*state.cast::<State>()).running = memory::tie_to_context(Running::new(&raw mut (*state).ss)) };
+    guard(|| {
+        // SAFETY: `create` made the state, and the executor has initialised its base.
+        unsafe { (*state.cast::<State>()).running = memory::tie_to_context(Running::new(&raw mut (*state).ss)) };
+    })
 }
 
 /// No Rust frame here owns anything, so an error may pass through it unguarded. That saves two guards per row.
@@ -66,10 +69,11 @@ unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut
             recheck: pg_sys::ExecScanRecheckMtd,
         ) -> *mut pg_sys::TupleTableSlot;
     }
-    #[pg_guard]
     unsafe extern "C-unwind" fn next(state: *mut pg_sys::ScanState) -> *mut pg_sys::TupleTableSlot {
-        // SAFETY: the state is the one passed to `ExecScan`.
-        unsafe { running(state) }.next_row()
+        guard(|| {
+            // SAFETY: the state is the one passed to `ExecScan`.
+            unsafe { running(state) }.next_row()
+        })
     }
     /// Rows are rechecked only in scans that give them ids, which ours does not.
     unsafe extern "C-unwind" fn recheck(_: *mut pg_sys::ScanState, _: *mut pg_sys::TupleTableSlot) -> bool {
@@ -79,27 +83,30 @@ unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut
     unsafe { ExecScan(state.cast(), Some(next), Some(recheck)) }
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn rescan(state: *mut pg_sys::CustomScanState) {
-    // SAFETY: the state is initialised.
-    unsafe {
-        running(state).stop();
-        pg_sys::ExecScanReScan(state.cast());
-    }
+    guard(|| {
+        // SAFETY: the state is initialised.
+        unsafe {
+            running(state).stop();
+            pg_sys::ExecScanReScan(state.cast());
+        }
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn end(state: *mut pg_sys::CustomScanState) {
-    // SAFETY: the state is initialised.
-    unsafe { running(state) }.stop();
+    guard(|| {
+        // SAFETY: the state is initialised.
+        unsafe { running(state) }.stop();
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn explain(
     state: *mut pg_sys::CustomScanState,
     ancestors: *mut pg_sys::List,
     output: *mut pg_sys::ExplainState,
 ) {
-    // SAFETY: the state is initialised, and the other arguments are EXPLAIN's.
-    unsafe { super::explain::Explain::new((*state).ss.ps.plan, ancestors, output).describe(running(state)) };
+    guard(|| {
+        // SAFETY: the state is initialised, and the other arguments are EXPLAIN's.
+        unsafe { super::explain::Explain::new((*state).ss.ps.plan, ancestors, output).describe(running(state)) };
+    })
 }

@@ -2,11 +2,12 @@
 
 use std::ptr::null_mut;
 
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 use super::methods::Methods;
 use super::query::TableQuery;
 use super::spec::Spec;
+use crate::pg::guard;
 use crate::pg::node::{self, Node};
 
 /// What vectorized work on one value costs, beside an operator call of PostgreSQL's.
@@ -79,7 +80,6 @@ pub fn offer_grouping(query: &TableQuery, output: &mut pg_sys::RelOptInfo) {
     }
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn plan(
     _root: *mut pg_sys::PlannerInfo,
     _relation: *mut pg_sys::RelOptInfo,
@@ -88,13 +88,15 @@ unsafe extern "C-unwind" fn plan(
     _conditions: *mut pg_sys::List,
     _children: *mut pg_sys::List,
 ) -> *mut pg_sys::Plan {
-    // SAFETY: the path is one that `offer` made.
-    let path = unsafe { &*path };
-    let private = node::pointers::<pg_sys::List>(Node::of(path.custom_private).copy().pointer());
-    let (spec, plan) = (Spec::from_lists(private[0], private[1]), node::new::<pg_sys::CustomScan>());
-    (plan.scan.plan.targetlist, plan.scan.plan.qual) = (targets, private[2]);
-    (plan.scan.scanrelid, plan.flags, plan.methods) =
-        (node::ints(private[3])[0] as u32, path.flags, super::node::methods(spec.is_grouped));
-    spec.write(plan);
-    std::ptr::from_mut(plan).cast()
+    guard(|| {
+        // SAFETY: the path is one that `offer` made.
+        let path = unsafe { &*path };
+        let private = node::pointers::<pg_sys::List>(Node::of(path.custom_private).copy().pointer());
+        let (spec, plan) = (Spec::from_lists(private[0], private[1]), node::new::<pg_sys::CustomScan>());
+        (plan.scan.plan.targetlist, plan.scan.plan.qual) = (targets, private[2]);
+        (plan.scan.scanrelid, plan.flags, plan.methods) =
+            (node::ints(private[3])[0] as u32, path.flags, super::node::methods(spec.is_grouped));
+        spec.write(plan);
+        std::ptr::from_mut(plan).cast()
+    })
 }

@@ -3,9 +3,10 @@
 //! ANALYZE picks blocks and scales what it counts in them by the table's blocks. Our blocks hold columns, so we take
 //! only the number that it picked, sample rows evenly from the whole table, and report that share of the row count.
 
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 use super::scan::{Cursor, ScanState, state};
+use crate::pg::guard;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::version;
 use crate::store::contents::Contents;
@@ -36,15 +37,15 @@ fn sample(contents: &Contents, wanted: usize) -> Vec<Vec<u32>> {
     contents.parts.iter().map(in_part).collect()
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn next_block(scan: pg_sys::TableScanDesc, stream: *mut pg_sys::ReadStream) -> bool {
-    // SAFETY: the scan is ours, and the stream the callback's.
-    let (state, blocks) = unsafe { (state(scan), version::drain_block_sample(stream)) };
-    state.sampled_blocks = blocks;
-    blocks > 0
+    guard(|| {
+        // SAFETY: the scan is ours, and the stream the callback's.
+        let (state, blocks) = unsafe { (state(scan), version::drain_block_sample(stream)) };
+        state.sampled_blocks = blocks;
+        blocks > 0
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn next_tuple(
     scan: pg_sys::TableScanDesc,
     _oldest_xmin: pg_sys::TransactionId,
@@ -52,23 +53,25 @@ unsafe extern "C-unwind" fn next_tuple(
     _dead: *mut f64,
     slot: *mut pg_sys::TupleTableSlot,
 ) -> bool {
-    // SAFETY: the arguments are the callback's, and the slot is of our kind. ANALYZE runs under a snapshot that is
-    // no newer than ours, which keeps what ours saw from being removed.
-    unsafe {
-        let ScanState { base, cursor, sampled_blocks, .. } = state(scan);
-        let open = || {
-            let store = super::store(base.rs_rd);
-            let mut cursor = Cursor::new(Contents::for_query(store, &Snapshot::latest()), slot);
-            *live += cursor.contents.live_rows() as f64 * *sampled_blocks as f64 / f64::from(store.table.blocks());
-            let targets = store
-                .table
-                .descriptor()
-                .columns()
-                .map(|column| version::statistics_target(store.table.oid(), column.number()));
-            cursor.sample =
-                Some(sample(&cursor.contents, (ROWS_PER_TARGET * targets.max().unwrap_or(1)).max(*sampled_blocks)));
-            cursor
-        };
-        cursor.get_or_insert_with(open).next(1, slot)
-    }
+    guard(|| {
+        // SAFETY: the arguments are the callback's, and the slot is of our kind. ANALYZE runs under a snapshot that is
+        // no newer than ours, which keeps what ours saw from being removed.
+        unsafe {
+            let ScanState { base, cursor, sampled_blocks, .. } = state(scan);
+            let open = || {
+                let store = super::store(base.rs_rd);
+                let mut cursor = Cursor::new(Contents::for_query(store, &Snapshot::latest()), slot);
+                *live += cursor.contents.live_rows() as f64 * *sampled_blocks as f64 / f64::from(store.table.blocks());
+                let targets = store
+                    .table
+                    .descriptor()
+                    .columns()
+                    .map(|column| version::statistics_target(store.table.oid(), column.number()));
+                cursor.sample =
+                    Some(sample(&cursor.contents, (ROWS_PER_TARGET * targets.max().unwrap_or(1)).max(*sampled_blocks)));
+                cursor
+            };
+            cursor.get_or_insert_with(open).next(1, slot)
+        }
+    })
 }

@@ -3,9 +3,10 @@
 use std::ptr::null_mut;
 
 use doric_columns::directory::{Entry, keys};
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 use super::store;
+use crate::pg::guard;
 use crate::pg::relation::Lock;
 use crate::pg::snapshot::Snapshot;
 use crate::store::contents::Contents;
@@ -24,12 +25,10 @@ pub fn install(routine: &mut pg_sys::TableAmRoutine) {
     routine.relation_copy_for_cluster = Some(copy_for_vacuum_full);
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn needs_directory(_relation: pg_sys::Relation) -> bool {
     true
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn directory_method(_relation: pg_sys::Relation) -> pg_sys::Oid {
     pg_sys::HEAP_TABLE_AM_OID
 }
@@ -51,7 +50,6 @@ fn estimate(store: Store) -> (u32, f64) {
     )
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn estimate_size(
     relation: pg_sys::Relation,
     _widths: *mut i32,
@@ -59,45 +57,47 @@ unsafe extern "C-unwind" fn estimate_size(
     rows: *mut f64,
     all_visible: *mut f64,
 ) {
-    // SAFETY: the arguments are the callback's.
-    unsafe { ((*pages, *rows), *all_visible) = (estimate(store(relation)), 0.0) };
+    guard(|| {
+        // SAFETY: the arguments are the callback's.
+        unsafe { ((*pages, *rows), *all_visible) = (estimate(store(relation)), 0.0) };
+    })
 }
 
 /// The main fork holds no transaction ids, so its horizon moves freely. VACUUM goes on to the directory by itself.
-#[pg_guard]
 unsafe extern "C-unwind" fn vacuum(
     relation: pg_sys::Relation,
     parameters: *mut pg_sys::VacuumParams,
     _strategy: pg_sys::BufferAccessStrategy,
 ) {
-    // SAFETY: the arguments are the callback's.
-    unsafe {
-        let (table, mut cutoffs) = (store(relation).table, pg_sys::VacuumCutoffs::default());
-        let start = pg_sys::GetCurrentTimestamp();
-        pg_sys::vacuum_get_cutoffs(relation, parameters, &raw mut cutoffs);
-        // Others ignore the snapshot of a plain VACUUM, so it cannot safely read the table; the count stays.
-        let rows = f64::from(table.class().reltuples);
-        let (xid, multi) = (cutoffs.OldestXmin, cutoffs.OldestMxact);
-        pg_sys::vac_update_relstats(
-            relation,
-            table.blocks(),
-            rows,
-            0,
-            0,
-            false,
-            xid,
-            multi,
-            null_mut(),
-            null_mut(),
-            false,
-        );
-        let live =
-            pg_sys::pgstat_fetch_stat_tabentry(table.oid()).as_ref().map_or(0, |statistics| statistics.live_tuples);
-        pg_sys::pgstat_report_vacuum(table.oid(), false, live, 0, start);
-    }
+    guard(|| {
+        // SAFETY: the arguments are the callback's.
+        unsafe {
+            let (table, mut cutoffs) = (store(relation).table, pg_sys::VacuumCutoffs::default());
+            let start = pg_sys::GetCurrentTimestamp();
+            pg_sys::vacuum_get_cutoffs(relation, parameters, &raw mut cutoffs);
+            // Others ignore the snapshot of a plain VACUUM, so it cannot safely read the table; the count stays.
+            let rows = f64::from(table.class().reltuples);
+            let (xid, multi) = (cutoffs.OldestXmin, cutoffs.OldestMxact);
+            pg_sys::vac_update_relstats(
+                relation,
+                table.blocks(),
+                rows,
+                0,
+                0,
+                false,
+                xid,
+                multi,
+                null_mut(),
+                null_mut(),
+                false,
+            );
+            let live =
+                pg_sys::pgstat_fetch_stat_tabentry(table.oid()).as_ref().map_or(0, |statistics| statistics.live_tuples);
+            pg_sys::pgstat_report_vacuum(table.oid(), false, live, 0, start);
+        }
+    })
 }
 
-#[pg_guard]
 #[allow(clippy::too_many_arguments, reason = "PostgreSQL's signature")]
 unsafe extern "C-unwind" fn copy_for_vacuum_full(
     old: pg_sys::Relation,
@@ -111,11 +111,13 @@ unsafe extern "C-unwind" fn copy_for_vacuum_full(
     _dead: *mut f64,
     _recently_dead: *mut f64,
 ) {
-    // SAFETY: the arguments are the callback's.
-    unsafe {
-        let (old, new, cutoffs) =
-            (store(old), store(new), Cutoffs { oldest_xmin, freeze_xid: *freeze_xid, multi: *multi });
-        vacuum_full::copy(old, new, &Definition::of(old.table).layout, &cutoffs);
-        *rows = Contents::load(old, &Snapshot::latest()).live_rows() as f64;
-    }
+    guard(|| {
+        // SAFETY: the arguments are the callback's.
+        unsafe {
+            let (old, new, cutoffs) =
+                (store(old), store(new), Cutoffs { oldest_xmin, freeze_xid: *freeze_xid, multi: *multi });
+            vacuum_full::copy(old, new, &Definition::of(old.table).layout, &cutoffs);
+            *rows = Contents::load(old, &Snapshot::latest()).live_rows() as f64;
+        }
+    })
 }

@@ -11,10 +11,8 @@ use crate::pg::error::unsupported;
 /// Installs callbacks that raise an error which names the feature.
 macro_rules! refuse {
     ($routine:ident; $($feature:literal: $($callback:ident($($type:ty),*) $(-> $result:ty)?),+;)*) => {$($({
-        // Nothing lives in this frame when the error leaves it.
         unsafe extern "C-unwind" fn $callback($(_: $type),*) $(-> $result)? {
-            // SAFETY: PostgreSQL is the caller, so the error may be handed to it.
-            unsafe { pgrx::pgrx_extern_c_guard(|| unsupported(concat!($feature, " on a doric table is")).raise()) }
+            crate::pg::guard(|| unsupported(concat!($feature, " on a doric table is")).raise())
         }
         $routine.$callback = Some($callback);
     })+)*};

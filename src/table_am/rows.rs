@@ -1,9 +1,10 @@
 //! Inserts rows, and fetches one by its TID.
 
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 use super::scan::RowReader;
 use super::store;
+use crate::pg::guard;
 use crate::pg::snapshot::Snapshot;
 use crate::store::Store;
 use crate::store::fetch::id_of;
@@ -39,12 +40,10 @@ fn fetch(
     in_statement.or_else(|| store.fetch(id, fields, &Snapshot::latest(), even_deleted))
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn slot_callbacks(_relation: pg_sys::Relation) -> *const pg_sys::TupleTableSlotOps {
     &raw const pg_sys::TTSOpsVirtual
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn insert(
     relation: pg_sys::Relation,
     slot: *mut pg_sys::TupleTableSlot,
@@ -52,11 +51,12 @@ unsafe extern "C-unwind" fn insert(
     _flags: i32,
     _bulk: *mut pg_sys::BulkInsertStateData,
 ) {
-    // SAFETY: the slot holds a row of the relation.
-    unsafe { pending::insert(store(relation).table, slot, command) }
+    guard(|| {
+        // SAFETY: the slot holds a row of the relation.
+        unsafe { pending::insert(store(relation).table, slot, command) }
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn insert_many(
     relation: pg_sys::Relation,
     slots: *mut *mut pg_sys::TupleTableSlot,
@@ -65,51 +65,57 @@ unsafe extern "C-unwind" fn insert_many(
     _flags: i32,
     _bulk: *mut pg_sys::BulkInsertStateData,
 ) {
-    // SAFETY: there are `count` slots, and each holds a row of the relation.
-    (0..count as usize).for_each(|index| unsafe { pending::insert(store(relation).table, *slots.add(index), command) });
+    guard(|| {
+        // SAFETY: there are `count` slots, and each holds a row of the relation.
+        (0..count as usize)
+            .for_each(|index| unsafe { pending::insert(store(relation).table, *slots.add(index), command) });
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn finish_bulk_insert(relation: pg_sys::Relation, _flags: i32) {
-    // SAFETY: the relation is the callback's.
-    let store = unsafe { store(relation) };
-    store.ensure_directory();
-    pending::finish_statement(|table| table == store.table.oid());
-    crate::ddl::note_rewritten(store.table);
+    guard(|| {
+        // SAFETY: the relation is the callback's.
+        let store = unsafe { store(relation) };
+        store.ensure_directory();
+        pending::finish_statement(|table| table == store.table.oid());
+        crate::ddl::note_rewritten(store.table);
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn fetch_version(
     relation: pg_sys::Relation,
     tid: pg_sys::ItemPointer,
     snapshot: pg_sys::Snapshot,
     slot: *mut pg_sys::TupleTableSlot,
 ) -> bool {
-    // SAFETY: the arguments are the callback's, and the slot is of our kind.
-    unsafe {
-        let (store, mut reader) = (store(relation), RowReader::new(slot));
-        fetch(store, *tid, &reader.fields, &Snapshot::borrowed(snapshot))
-            .map(|row| reader.store(store, &row, 0, slot))
-            .is_some()
-    }
+    guard(|| {
+        // SAFETY: the arguments are the callback's, and the slot is of our kind.
+        unsafe {
+            let (store, mut reader) = (store(relation), RowReader::new(slot));
+            fetch(store, *tid, &reader.fields, &Snapshot::borrowed(snapshot))
+                .map(|row| reader.store(store, &row, 0, slot))
+                .is_some()
+        }
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn satisfies_snapshot(
     relation: pg_sys::Relation,
     slot: *mut pg_sys::TupleTableSlot,
     snapshot: pg_sys::Snapshot,
 ) -> bool {
-    // SAFETY: the arguments are the callback's.
-    unsafe { fetch(store(relation), (*slot).tts_tid, &[], &Snapshot::borrowed(snapshot)).is_some() }
+    guard(|| {
+        // SAFETY: the arguments are the callback's.
+        unsafe { fetch(store(relation), (*slot).tts_tid, &[], &Snapshot::borrowed(snapshot)).is_some() }
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn tid_valid(_scan: pg_sys::TableScanDesc, tid: pg_sys::ItemPointer) -> bool {
-    // SAFETY: the pointer is the callback's.
-    id_of(unsafe { *tid }).is_some()
+    guard(|| {
+        // SAFETY: the pointer is the callback's.
+        id_of(unsafe { *tid }).is_some()
+    })
 }
 
 /// No row links to a later version.
-#[pg_guard]
 unsafe extern "C-unwind" fn latest_tid(_scan: pg_sys::TableScanDesc, _tid: pg_sys::ItemPointer) {}

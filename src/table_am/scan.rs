@@ -1,9 +1,10 @@
 //! Row-at-a-time scans, for all that is not a vectorized query: COPY TO, rewrites, system columns, scroll cursors.
 
 use doric_columns::{Batch, Field};
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 use crate::datum::SlotFiller;
+use crate::pg::guard;
 use crate::pg::memory;
 use crate::pg::relation::Descriptor;
 use crate::pg::snapshot::Snapshot;
@@ -124,7 +125,6 @@ pub unsafe fn state<'a>(scan: pg_sys::TableScanDesc) -> &'a mut ScanState {
     unsafe { &mut *scan.cast() }
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn begin(
     relation: pg_sys::Relation,
     snapshot: pg_sys::Snapshot,
@@ -133,27 +133,29 @@ unsafe extern "C-unwind" fn begin(
     _parallel: pg_sys::ParallelTableScanDesc,
     flags: u32,
 ) -> pg_sys::TableScanDesc {
-    if key_count > 0 {
-        crate::pg::error::unsupported("scan keys on a doric table are").raise();
-    }
-    let base =
-        pg_sys::TableScanDescData { rs_rd: relation, rs_snapshot: snapshot, rs_flags: flags, ..Default::default() };
-    let memory = memory::Context::new();
-    memory.run(|| memory::tie_to_context(ScanState { base, memory, cursor: None, sampled_blocks: 0 })).cast()
-}
-
-#[pg_guard]
-unsafe extern "C-unwind" fn end(scan: pg_sys::TableScanDesc) {
-    // SAFETY: the scan is ours and is not used again. With this flag its snapshot was registered for it.
-    unsafe {
-        if (*scan).rs_flags & pg_sys::ScanOptions::SO_TEMP_SNAPSHOT != 0 {
-            pg_sys::UnregisterSnapshot((*scan).rs_snapshot);
+    guard(|| {
+        if key_count > 0 {
+            crate::pg::error::unsupported("scan keys on a doric table are").raise();
         }
-        state(scan).memory.delete();
-    }
+        let base =
+            pg_sys::TableScanDescData { rs_rd: relation, rs_snapshot: snapshot, rs_flags: flags, ..Default::default() };
+        let memory = memory::Context::new();
+        memory.run(|| memory::tie_to_context(ScanState { base, memory, cursor: None, sampled_blocks: 0 })).cast()
+    })
 }
 
-#[pg_guard]
+unsafe extern "C-unwind" fn end(scan: pg_sys::TableScanDesc) {
+    guard(|| {
+        // SAFETY: the scan is ours and is not used again. With this flag its snapshot was registered for it.
+        unsafe {
+            if (*scan).rs_flags & pg_sys::ScanOptions::SO_TEMP_SNAPSHOT != 0 {
+                pg_sys::UnregisterSnapshot((*scan).rs_snapshot);
+            }
+            state(scan).memory.delete();
+        }
+    })
+}
+
 unsafe extern "C-unwind" fn rescan(
     scan: pg_sys::TableScanDesc,
     _keys: *mut pg_sys::ScanKeyData,
@@ -162,23 +164,27 @@ unsafe extern "C-unwind" fn rescan(
     _allow_sync: bool,
     _allow_page_mode: bool,
 ) {
-    // SAFETY: the scan is ours.
-    if let Some(cursor) = &mut unsafe { state(scan) }.cursor {
-        (cursor.part, cursor.batch) = (-1, Batch::default());
-    }
+    guard(|| {
+        // SAFETY: the scan is ours.
+        if let Some(cursor) = &mut unsafe { state(scan) }.cursor {
+            (cursor.part, cursor.batch) = (-1, Batch::default());
+        }
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn next(
     scan: pg_sys::TableScanDesc,
     direction: pg_sys::ScanDirection::Type,
     slot: *mut pg_sys::TupleTableSlot,
 ) -> bool {
-    // SAFETY: the scan is ours, its relation and snapshot last as long, and the slot is of our kind.
-    unsafe {
-        let ScanState { base, cursor, .. } = state(scan);
-        let open =
-            || Cursor::new(Contents::for_query(super::store(base.rs_rd), &Snapshot::borrowed(base.rs_snapshot)), slot);
-        cursor.get_or_insert_with(open).next(if direction < 0 { -1 } else { 1 }, slot)
-    }
+    guard(|| {
+        // SAFETY: the scan is ours, its relation and snapshot last as long, and the slot is of our kind.
+        unsafe {
+            let ScanState { base, cursor, .. } = state(scan);
+            let open = || {
+                Cursor::new(Contents::for_query(super::store(base.rs_rd), &Snapshot::borrowed(base.rs_snapshot)), slot)
+            };
+            cursor.get_or_insert_with(open).next(if direction < 0 { -1 } else { 1 }, slot)
+        }
+    })
 }

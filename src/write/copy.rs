@@ -77,7 +77,7 @@ unsafe fn load(table: Relation, source: pg_sys::CopyFromState) -> u64 {
     let is_stored = writer.borrow().definition.stores_rows_as_given();
     let mut rows = 0;
     // SAFETY: the caller passes a source for `table`. The error context, which adds the line to a message, is
-    // removed before this frame ends; after an error, the handler that catches it resets the stack.
+    // removed before this frame ends; after an error, the guard around the hook resets the stack.
     unsafe {
         let (constraints, row_memory) =
             (Constraints::new(table, executor.raw()), pg::memory::Context::from_raw((*context).ecxt_per_tuple_memory));

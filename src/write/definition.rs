@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use doric_columns::{Field, Kind, Layout, Scalar};
+use doric_columns::{Field, Kind, Layout, Scalar, numeric};
 use doric_options::{Class, Function, Model, Name, Options, Problem};
 use pgrx::pg_sys::{self, InvalidOid};
 
@@ -119,6 +119,8 @@ impl Definition {
         let sequence = options.sequence_column.as_ref().and_then(index_of);
         sequence.inspect(|&column| columns[column].require_order("a sequence column"));
 
+        key.iter().filter(|_| !model.merges()).for_each(|&column| columns[column].require_order("in a key"));
+
         let hashed: Vec<usize> =
             (0..columns.len()).filter(|at| model.merges() && key.contains(at) && columns[*at].needs_hash()).collect();
         for &column in &hashed {
@@ -141,6 +143,31 @@ impl Definition {
     /// The fields that rows are sorted by.
     pub fn order_fields(&self) -> Vec<Field> {
         self.layout.order.iter().map(|&field| self.layout.fields[field].clone()).collect()
+    }
+
+    /// Refuses a sum column that was added since `before` with a default other than zero: each key would count it
+    /// once, however many rows it was merged from.
+    pub fn refuse_invented_sums(&self, table: Relation, before: &Self) {
+        for (column, field) in self.columns.iter().zip(&self.layout.fields) {
+            let is_new =
+                column.function == Some(Function::Sum) && before.columns.iter().all(|old| old.number != column.number);
+            let is_zero = match &field.missing {
+                Scalar::Null => table.descriptor().column(column.number).is_none_or(|own| !own.0.atthasdef),
+                Scalar::Int(value) => *value == 0,
+                Scalar::Bytes(bytes) if column.data_type.base().oid == pg_sys::NUMERICOID => {
+                    numeric::read(bytes).is_some_and(|read| read.0 == 0)
+                }
+                Scalar::Bytes(bytes) => bytes.iter().all(|&byte| byte == 0),
+            };
+            if is_new && !is_zero {
+                report(
+                    Code::ERRCODE_INVALID_TABLE_DEFINITION,
+                    format!("new sum column \"{}\" must default to zero or null", column.name),
+                )
+                .hint("Add the column with DEFAULT 0, and then set the default that you want.")
+                .raise();
+            }
+        }
     }
 
     /// Whether rows stored under `self` are sorted and merged as `other` needs them.

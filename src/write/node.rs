@@ -4,11 +4,12 @@
 
 use std::ptr::null_mut;
 
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 use super::constraints::Constraints;
 use super::definition::or_raise;
 use super::pending;
+use crate::pg::guard;
 use crate::pg::node::{self, Node};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::{self, version};
@@ -76,50 +77,56 @@ pub fn take_over(statement: &mut pg_sys::PlannedStmt) {
     }
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn create(_plan: *mut pg_sys::CustomScan) -> *mut pg_sys::Node {
-    let state = node::new::<pg_sys::CustomScanState>();
-    state.methods = &raw const EXECUTION.0;
-    std::ptr::from_mut(state).cast()
+    guard(|| {
+        let state = node::new::<pg_sys::CustomScanState>();
+        state.methods = &raw const EXECUTION.0;
+        std::ptr::from_mut(state).cast()
+    })
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn begin(state: *mut pg_sys::CustomScanState, estate: *mut pg_sys::EState, flags: i32) {
-    // SAFETY: the executor passes the state of a plan that `take_over` made, with one child.
-    unsafe {
-        let source = node::pointers((*(*state).ss.ps.plan.cast::<pg_sys::CustomScan>()).custom_plans)[0];
-        (*state).custom_ps = node::list([pg_sys::ExecInitNode(source, estate, flags)]);
-    }
-}
-
-#[pg_guard]
-unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut pg_sys::TupleTableSlot {
-    // SAFETY: the state is initialised and its table open. The planner gave the child the table's row type.
-    unsafe {
-        let (estate, table) = ((*state).ss.ps.state, Relation::from_raw((*state).ss.ss_currentRelation));
-        let (statement, index) = (&*(*estate).es_plannedstmt, (*(*state).ss.ps.plan.cast::<pg_sys::Scan>()).scanrelid);
-        let user = || version::checked_user(statement, entry(statement, index)).unwrap_or_else(pg::current_user);
-        let writer = pending::writer(table, (*estate).es_output_cid, user);
-        let is_stored = writer.borrow().definition.stores_rows_as_given();
-        let (source, constraints) = (node::pointers((*state).custom_ps)[0], Constraints::new(table, estate));
-        let copies = table.descriptor().constraints().is_some();
-        while let Some(row) =
-            pg_sys::ExecProcNode(source).as_mut().filter(|row| u32::from(row.tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0)
-        {
-            // Generated columns are written into the slot, and constraints read it by the table's descriptor.
-            let row: *mut pg_sys::TupleTableSlot =
-                if copies { pg_sys::ExecCopySlot((*state).ss.ss_ScanTupleSlot, row) } else { row };
-            constraints.prepare(row, is_stored);
-            pending::push(&writer, row);
-            constraints.forget_row();
-            (*estate).es_processed += 1;
+    guard(|| {
+        // SAFETY: the executor passes the state of a plan that `take_over` made, with one child.
+        unsafe {
+            let source = node::pointers((*(*state).ss.ps.plan.cast::<pg_sys::CustomScan>()).custom_plans)[0];
+            (*state).custom_ps = node::list([pg_sys::ExecInitNode(source, estate, flags)]);
         }
-    }
-    null_mut()
+    })
 }
 
-#[pg_guard]
+unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut pg_sys::TupleTableSlot {
+    guard(|| {
+        // SAFETY: the state is initialised and its table open. The planner gave the child the table's row type.
+        unsafe {
+            let (estate, table) = ((*state).ss.ps.state, Relation::from_raw((*state).ss.ss_currentRelation));
+            let (statement, index) =
+                (&*(*estate).es_plannedstmt, (*(*state).ss.ps.plan.cast::<pg_sys::Scan>()).scanrelid);
+            let user = || version::checked_user(statement, entry(statement, index)).unwrap_or_else(pg::current_user);
+            let writer = pending::writer(table, (*estate).es_output_cid, user);
+            let is_stored = writer.borrow().definition.stores_rows_as_given();
+            let (source, constraints) = (node::pointers((*state).custom_ps)[0], Constraints::new(table, estate));
+            let copies = table.descriptor().constraints().is_some();
+            while let Some(row) = pg_sys::ExecProcNode(source)
+                .as_mut()
+                .filter(|row| u32::from(row.tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0)
+            {
+                // Generated columns are written into the slot, and constraints read it by the table's descriptor.
+                let row: *mut pg_sys::TupleTableSlot =
+                    if copies { pg_sys::ExecCopySlot((*state).ss.ss_ScanTupleSlot, row) } else { row };
+                constraints.prepare(row, is_stored);
+                pending::push(&writer, row);
+                constraints.forget_row();
+                (*estate).es_processed += 1;
+            }
+        }
+        null_mut()
+    })
+}
+
 unsafe extern "C-unwind" fn end(state: *mut pg_sys::CustomScanState) {
-    // SAFETY: `begin` initialised the child.
-    unsafe { pg_sys::ExecEndNode(node::pointers((*state).custom_ps)[0]) };
+    guard(|| {
+        // SAFETY: `begin` initialised the child.
+        unsafe { pg_sys::ExecEndNode(node::pointers((*state).custom_ps)[0]) };
+    })
 }

@@ -112,7 +112,7 @@ impl Position {
 }
 
 /// Trailing spaces do not count in `char(n)`.
-pub(super) fn without_padding(value: Typed) -> Typed {
+pub fn without_padding(value: Typed) -> Typed {
     let data_type = Type { oid: pg_sys::TEXTOID, modifier: -1, ..value.data_type };
     let expr = match value.expr {
         Expr::Const(kind, Scalar::Bytes(bytes)) => Expr::Const(

@@ -14,6 +14,7 @@ use doric_exec::Order;
 use doric_exec::expr::Expr;
 use pgrx::pg_sys::{self, BOOLOID};
 
+pub use self::comparison::without_padding;
 pub use self::hosts::Hosts;
 use crate::datum::{self, Codec};
 use crate::pg::catalog::Type;
