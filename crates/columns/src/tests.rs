@@ -28,7 +28,7 @@ fn kind_of(shape: u16) -> Kind {
 fn scalar(shape: u16, row: i64, random: &mut Rng) -> Scalar {
     let text = |text: String| Scalar::Bytes(text.into_bytes().into());
     match shape {
-        0 => Scalar::Int(7),
+        0 => Scalar::Int((row / 5 + row / 7 % 9).wrapping_mul(0x5851_f42d_4c95_7f2d) >> (row / 2000 * 30).min(63)),
         1 => Scalar::Int(random.i64(-3..40)),
         2 => Scalar::Int(random.i64(..)),
         3 => Scalar::Int(row * 977 + random.i64(0..4)),

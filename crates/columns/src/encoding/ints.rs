@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blocks::{Body, Codec};
 use super::packed::{Packed, bit_width};
+use super::sequence::Sequence;
 use crate::{Kind, Result, Rows, Vector, float, simd};
 
 const MAX_EXPONENT: u8 = 10;
@@ -17,7 +18,7 @@ pub struct IntEncoding {
     decimals: Option<Decimals>,
     /// Ascending distinct values; with it, `packed` holds indexes into it.
     dictionary: Option<Packed>,
-    packed: Packed,
+    packed: Sequence,
     #[serde(skip)]
     decoded_dictionary: OnceCell<Vec<i64>>,
 }
@@ -87,7 +88,7 @@ impl IntEncoding {
             None => (None, values),
         };
         let start = body.len();
-        let packed = Packed::encode(&values, codec, body);
+        let packed = Sequence::encode(&values, codec, body);
         let mut encoding = Self { decimals, dictionary: None, packed, decoded_dictionary: OnceCell::new() };
 
         // A dictionary is slower to read, so it must save a third.
@@ -97,7 +98,7 @@ impl IntEncoding {
         if let Some((distinct, codes)) = limit.filter(|_| bits > 8 * rows).and_then(|n| sorted_dictionary(&values, n)) {
             body.truncate(start);
             encoding.dictionary = Some(Packed::encode(&distinct, codec, body));
-            encoding.packed = Packed::encode(&codes, codec, body);
+            encoding.packed = Sequence::encode(&codes, codec, body);
         }
         encoding
     }
@@ -116,7 +117,7 @@ impl IntEncoding {
 
     pub fn read(&self, body: Body, rows: &Rows) -> Result<Vec<i64>> {
         let values = match &self.dictionary {
-            None => self.packed.read(body, rows, |value| value)?,
+            None => self.packed.read(body, rows)?,
             Some(dictionary) => {
                 let codes = self.packed.read_codes(body, rows, dictionary.rows())?;
                 match codes[..] {
@@ -146,8 +147,8 @@ impl IntEncoding {
         self.packed.keep(body, low, high, inside, words).map(|()| true)
     }
 
-    pub fn steps(&self) -> [Option<&'static str>; 4] {
-        let dictionary = self.dictionary.as_ref().map(|_| "dictionary");
-        [self.decimals.map(|_| "decimal"), dictionary, Some("bitpack"), self.packed.codec().name()]
+    pub fn steps(&self) -> Vec<&'static str> {
+        let own = [self.decimals.map(|_| "decimal"), self.dictionary.as_ref().map(|_| "dictionary")];
+        own.into_iter().chain(self.packed.steps()).flatten().collect()
     }
 }

@@ -7,6 +7,7 @@ mod blocks;
 mod ints;
 mod packed;
 mod row_ids;
+mod sequence;
 mod strings;
 
 use std::ops::Range;
@@ -148,6 +149,6 @@ impl<'a> ChunkReader<'a> {
             Encoding::Ints(ints) => ints.steps(),
             Encoding::Strings(strings) => strings.steps(),
         };
-        steps.into_iter().flatten().collect::<Vec<_>>().join("+")
+        steps.join("+")
     }
 }

@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::blocks::{Blocks, Body, Codec};
 use super::ints::fill_with_neighbours;
 use super::packed::Packed;
+use super::sequence::Sequence;
 use crate::error::ensure;
 use crate::segment::Summary;
-use crate::{Compression, Result, Rows, Strings, Vector, mask, simd};
+use crate::{Compression, Kind, Result, Rows, Strings, Value, Vector, key, mask, simd};
 
 /// From this mean length, a general compressor beats FSST.
 const LONG_STRING: usize = 256;
@@ -22,17 +23,19 @@ const MIN_FSST_BYTES: usize = 8 << 10;
 /// The raw bytes in a group: the least that a reader of one row must decode.
 const FSST_GROUP_BYTES: usize = 4 << 10;
 const CODEC_GROUP_BYTES: usize = 64 << 10;
-/// FSST writes whole 8-byte symbols, eight at a time.
-const FSST_SLACK: usize = 64;
+/// Decoding writes in pieces of this size, and so needs room past the end.
+const SLACK: usize = 64;
 /// More than the strings of any segment.
 const MAX_BYTES: i64 = 1 << 32;
 
 #[derive(Serialize, Deserialize)]
 pub struct StringEncoding {
     /// Each row's entry. Absent when every row has its own; present only when the entries are distinct.
-    codes: Option<Packed>,
+    codes: Option<Sequence>,
     /// The raw length of each entry.
     lengths: Packed,
+    /// How many leading bytes each entry shares with the one before it in its group. Those are not stored again.
+    shared: Option<Packed>,
     group_entries: u32,
     /// FSST's symbols and their lengths, when the groups hold FSST codes.
     symbols: Option<(Vec<[u8; 8]>, Vec<u8>)>,
@@ -67,6 +70,52 @@ fn deduplicate(vector: &Vector) -> (Vec<&[u8]>, Vec<i64>) {
     (entries, fill_with_neighbours(codes, vector))
 }
 
+/// Sorts the entries, so that neighbours share their first bytes, and renumbers the codes.
+fn sort_entries(entries: &mut Vec<&[u8]>, codes: &mut [i64]) {
+    // Copied together, the entries stay in the processor's cache while they are sorted.
+    let together = Vector::from_values(Kind::Bytes, entries.iter().map(|entry| Value::Bytes(entry)));
+    let (order, mut ranks) = (key::sort_order(&[together], entries.len()), vec![0; entries.len()]);
+    (0..).zip(&order).for_each(|(rank, &entry)| ranks[entry as usize] = rank);
+    codes.iter_mut().for_each(|code| *code = ranks[*code as usize]);
+    *entries = simd::gather(entries, &order);
+}
+
+/// The bytes that each entry shares with the one before it in its group.
+fn shared_prefixes(entries: &[&[u8]], group_entries: usize) -> Vec<i64> {
+    let shared = |index: usize| match index % group_entries {
+        0 => 0,
+        _ => entries[index].iter().zip(entries[index - 1]).take_while(|(a, b)| a == b).count() as i64,
+    };
+    (0..entries.len()).map(shared).collect()
+}
+
+/// Copies `length` bytes to `target` and may write over what follows: a copy of a fixed size needs no call.
+#[inline(always)]
+fn copy_short(target: &mut [u8], source: &[u8], length: usize) {
+    match (target.first_chunk_mut::<SLACK>(), source.first_chunk::<SLACK>()) {
+        (Some(target), Some(source)) if length <= SLACK => *target = *source,
+        _ => target[..length].copy_from_slice(&source[..length]),
+    }
+}
+
+/// Appends entries of the given `lengths`, each made of its `shared` bytes of the one before and its own suffix.
+fn join_prefixes(lengths: &[i64], shared: &[i64], mut suffixes: &[u8], out: &mut Vec<u8>) -> Result<()> {
+    let (mut at, mut previous) = (out.len(), 0);
+    out.resize(at + lengths.iter().sum::<i64>() as usize + SLACK, 0);
+    for (&length, &shared) in lengths.iter().zip(shared) {
+        let (length, shared) = (length as usize, shared as usize);
+        ensure(shared <= length.min(previous), "a string shares more than its neighbour has")?;
+        match shared <= SLACK {
+            true => out.copy_within(at - previous..at - previous + SLACK, at),
+            false => out.copy_within(at - previous..at - previous + shared, at),
+        }
+        copy_short(&mut out[at + shared..], suffixes, length - shared);
+        (at, previous, suffixes) = (at + length, length, &suffixes[length - shared..]);
+    }
+    out.truncate(at);
+    Ok(())
+}
+
 /// The entries compressed by FSST and where each ends, if that saves a fifth.
 fn compress_with_fsst(entries: &Vec<&[u8]>, raw_bytes: usize) -> Option<(Compressor, Vec<u8>, Vec<u64>)> {
     let compressor = Compressor::train(entries);
@@ -77,14 +126,15 @@ fn compress_with_fsst(entries: &Vec<&[u8]>, raw_bytes: usize) -> Option<(Compres
 
 impl StringEncoding {
     pub fn encode(vector: &Vector, compression: Compression, body: &mut Vec<u8>) -> (Self, Summary) {
-        let (mut entries, codes) = deduplicate(vector);
+        let (mut entries, mut codes) = deduplicate(vector);
         let summary = Summary::of_strings(&entries);
         let packing = Codec::asked_for(compression);
         // Codes cost up to two bytes a row, which few repeats do not win back.
         let repeats = codes.len() - entries.len();
         let mean_length = entries.iter().map(|entry| entry.len()).sum::<usize>() / entries.len();
         let codes = if repeats * 16 > codes.len() || repeats * mean_length > 4 * codes.len() {
-            Some(Packed::encode(&codes, packing, body))
+            sort_entries(&mut entries, &mut codes);
+            Some(Sequence::encode(&codes, packing, body))
         } else {
             entries = (0..codes.len())
                 .map(|row| if vector.is_null(row) { &[] } else { entries[codes[row] as usize] })
@@ -92,15 +142,21 @@ impl StringEncoding {
             None
         };
         let lengths: Vec<i64> = entries.iter().map(|entry| entry.len() as i64).collect();
-        let raw_bytes = lengths.iter().sum::<i64>() as usize;
+        let mut raw_bytes = lengths.iter().sum::<i64>() as usize;
         let lengths = Packed::encode(&lengths, packing, body);
 
         let automatic = compression == Compression::Auto;
-        let try_fsst = automatic && mean_length < LONG_STRING && raw_bytes >= MIN_FSST_BYTES;
-        let fsst = try_fsst.then(|| compress_with_fsst(&entries, raw_bytes)).flatten();
         let codec = if automatic && mean_length >= LONG_STRING { Codec::Zstd } else { packing };
         let group_bytes = if codec == Codec::None { FSST_GROUP_BYTES } else { CODEC_GROUP_BYTES };
         let group_entries = (group_bytes / mean_length.max(1)).next_power_of_two();
+        let is_light = automatic && codec == Codec::None && raw_bytes >= MIN_FSST_BYTES;
+        let shared = is_light.then(|| shared_prefixes(&entries, group_entries));
+        let shared = shared.filter(|shared| shared.iter().sum::<i64>() as usize >= raw_bytes / 4).map(|shared| {
+            entries.iter_mut().zip(&shared).for_each(|(entry, &shared)| *entry = &entry[shared as usize..]);
+            raw_bytes -= shared.iter().sum::<i64>() as usize;
+            Packed::encode(&shared, packing, body)
+        });
+        let fsst = is_light.then(|| compress_with_fsst(&entries, raw_bytes)).flatten();
         let mut groups = Blocks::new(codec, body);
         match &fsst {
             Some((_, codes, ends)) => {
@@ -119,11 +175,11 @@ impl StringEncoding {
             (symbols.collect(), compressor.symbol_lengths()[..count].to_vec())
         });
         let group_entries = group_entries as u32;
-        (Self { codes, lengths, group_entries, symbols, groups, decoded: OnceCell::new() }, summary)
+        (Self { codes, lengths, shared, group_entries, symbols, groups, decoded: OnceCell::new() }, summary)
     }
 
     pub fn rows(&self) -> usize {
-        self.codes.as_ref().unwrap_or(&self.lengths).rows()
+        self.codes.as_ref().map_or(self.lengths.rows(), Sequence::rows)
     }
 
     pub fn dictionary_entries(&self) -> usize {
@@ -141,12 +197,11 @@ impl StringEncoding {
 
     /// The entries of the given ascending groups, end to end.
     fn decode(&self, body: Body, groups: &[u32]) -> Result<Strings> {
-        let lengths = if groups.len() == self.group_count() {
-            self.lengths.read(body, &Rows::Range(0..self.lengths.rows()), |length| length)?
-        } else {
-            let entries = groups.iter().flat_map(|&group| self.entries_of(group as usize)).map(|entry| entry as u32);
-            self.lengths.read(body, &Rows::Listed(&entries.collect::<Vec<_>>()), |length| length)?
-        };
+        let entries = groups.iter().flat_map(|&group| self.entries_of(group as usize)).map(|entry| entry as u32);
+        let listed = (groups.len() < self.group_count()).then(|| entries.collect::<Vec<_>>());
+        let entries = listed.as_deref().map_or(Rows::Range(0..self.lengths.rows()), Rows::of_positions);
+        let lengths = self.lengths.read(body, &entries, |length| length)?;
+        let shared = self.shared.as_ref().map(|shared| shared.read(body, &entries, |length| length)).transpose()?;
         let (shortest, longest) = simd::bounds(&lengths);
         ensure(lengths.is_empty() || (shortest >= 0 && longest < MAX_BYTES), "a string has an impossible length")?;
         let mut offsets = Vec::with_capacity(lengths.len() + 1);
@@ -159,16 +214,28 @@ impl StringEncoding {
         ensure(total < MAX_BYTES, "a column's strings are too long")?;
 
         let table = self.symbols.as_ref().map(|(symbols, lengths)| SymbolTable::new(symbols, lengths)).transpose()?;
-        let mut bytes = Vec::with_capacity(total as usize + FSST_SLACK);
-        let mut entries = 0;
-        for &group in groups {
-            entries += self.entries_of(group as usize).len();
-            let end = offsets[entries] as usize;
+        let unpack = |group: usize, length: usize, out: &mut Vec<u8>| {
+            let end = out.len() + length;
+            out.reserve(length + SLACK);
             match &table {
-                Some(table) => table.decompress(&self.groups.read_stored(body, group as usize)?, &mut bytes),
-                None => bytes.extend_from_slice(&self.groups.read(body, group as usize, end - bytes.len())?),
+                Some(table) => table.decompress(&self.groups.read_stored(body, group)?, out),
+                None => out.extend_from_slice(&self.groups.read(body, group, length)?),
             }
-            ensure(bytes.len() == end, "a group of strings differs from its lengths")?;
+            ensure(out.len() == end, "a group of strings differs from its lengths")
+        };
+        let (mut bytes, mut suffixes, mut entries) = (Vec::with_capacity(total as usize + SLACK), Vec::new(), 0..0);
+        for &group in groups {
+            entries = entries.end..entries.end + self.entries_of(group as usize).len();
+            let length = offsets[entries.end] - offsets[entries.start];
+            let Some(shared) = shared.as_ref().map(|shared| &shared[entries.clone()]) else {
+                unpack(group as usize, length as usize, &mut bytes)?;
+                continue;
+            };
+            let stored = shared.iter().fold(length, |left, &shared| left.saturating_sub(shared));
+            ensure((0..=length).contains(&stored), "a string shares more than its neighbour has")?;
+            suffixes.clear();
+            unpack(group as usize, stored as usize, &mut suffixes)?;
+            join_prefixes(&lengths[entries.clone()], shared, &suffixes, &mut bytes)?;
         }
         Ok(Strings::new(offsets, bytes))
     }
@@ -241,9 +308,10 @@ impl StringEncoding {
         codes.keep(body, code, code, equal, words).map(|()| true)
     }
 
-    pub fn steps(&self) -> [Option<&'static str>; 4] {
+    pub fn steps(&self) -> Vec<&'static str> {
         let layout = if self.codes.is_some() { "dictionary" } else { "plain" };
-        [Some(layout), self.symbols.as_ref().map(|_| "fsst"), self.groups.codec.name(), None]
+        let steps = [Some(layout), self.shared.as_ref().map(|_| "prefix"), self.symbols.as_ref().map(|_| "fsst")];
+        steps.into_iter().chain([self.groups.codec.name()]).flatten().collect()
     }
 }
 
