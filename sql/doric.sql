@@ -29,7 +29,8 @@ CREATE VIEW doric.readable_tables AS
 SELECT c.oid::regclass AS table_name, c.reloptions
 FROM pg_class c JOIN pg_am a ON a.oid = c.relam
 WHERE a.amname = 'doric' AND c.relkind IN ('r', 'm')
-  AND NOT pg_is_other_temp_schema(c.relnamespace) AND has_table_privilege(c.oid, 'SELECT');
+  AND NOT pg_is_other_temp_schema(c.relnamespace) AND has_table_privilege(c.oid, 'SELECT')
+  AND NOT row_security_active(c.oid);
 
 CREATE VIEW doric.tables AS
 SELECT t.table_name, coalesce(k.model, 'duplicate') AS model, k.key, p.*, pg_table_size(t.table_name) AS bytes

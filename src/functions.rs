@@ -68,6 +68,7 @@ fn inspect<T>(table: pg_sys::Oid, describe: impl FnOnce(&Contents) -> Vec<T>) ->
     let Some(table) = readable.filter(|table| table.is_doric() && !table.is_foreign_temporary()) else {
         return Vec::new();
     };
+    crate::write::pending::flush_table(table.oid());
     let snapshot = Snapshot::of_statement().unwrap_or_else(Snapshot::latest);
     describe(&Contents::for_query(Store::of(*table), &snapshot))
 }

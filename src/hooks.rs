@@ -7,7 +7,7 @@ use pgrx::pg_sys;
 
 use crate::pg::guard;
 use crate::pg::node::Node;
-use crate::write::pending;
+use crate::write::pending::{self, Statement};
 use crate::{ddl, write};
 
 /// The hooks that were installed before ours.
@@ -94,10 +94,11 @@ unsafe extern "C-unwind" fn utility(
             };
             // Where nothing may be written, PostgreSQL says so first. A failed transaction may not read the catalog.
             if pg_sys::XactReadOnly || pg_sys::IsInParallelMode() || !pg_sys::IsTransactionState() {
-                return pending::run_statement(std::ptr::null(), || run(original));
+                return pending::run_statement(Statement::Utility, || run(original));
             }
-            pending::run_statement(std::ptr::null(), || {
-                match original.cast().and_then(|copy| write::copy::run(copy, text)) {
+            let copy = original.cast().and_then(|copy| Some((copy, write::copy::target(copy)?)));
+            pending::run_statement(copy.map_or(Statement::Utility, |copy| Statement::Copy(copy.1)), || {
+                match copy.and_then(|(copy, target)| write::copy::run(copy, target, text)) {
                     Some(rows) => completion.as_mut().into_iter().for_each(|completion| {
                         *completion =
                             pg_sys::QueryCompletion { commandTag: pg_sys::CommandTag::CMDTAG_COPY, nprocessed: rows };
@@ -114,7 +115,11 @@ unsafe extern "C-unwind" fn run(query: *mut pg_sys::QueryDesc, direction: pg_sys
     guard(|| {
         // SAFETY: the arguments are the hook's.
         unsafe {
-            pending::run_statement((*query).plannedstmt, || {
+            // Parallel mode allows no new transaction id or snapshot, and a flush needs both.
+            if (*(*query).plannedstmt).parallelModeNeeded && !pg_sys::IsInParallelMode() {
+                pending::flush_all();
+            }
+            pending::run_statement(Statement::Plan((*query).plannedstmt), || {
                 call_through!(earlier().run, pg_sys::standard_ExecutorRun, query, direction, count)
             })
         }
@@ -126,7 +131,7 @@ unsafe extern "C-unwind" fn finish(query: *mut pg_sys::QueryDesc) {
     guard(|| {
         // SAFETY: the argument is the hook's.
         unsafe {
-            pending::run_statement((*query).plannedstmt, || {
+            pending::run_statement(Statement::Plan((*query).plannedstmt), || {
                 call_through!(earlier().finish, pg_sys::standard_ExecutorFinish, query)
             })
         }

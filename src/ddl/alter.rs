@@ -11,7 +11,7 @@ use crate::pg::node::{self, Node};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::{self, c_bytes, catalog};
 use crate::write::definition::{Definition, or_raise};
-use crate::write::rebuild::rebuild;
+use crate::write::rebuild::{check_merged_rows, rebuild};
 
 thread_local! {
     /// For each ALTER TABLE in progress, the tables that it has rewritten.
@@ -98,6 +98,9 @@ impl Change {
         if let Some(before) = self.before.as_ref().filter(|before| table.is_doric() && before.model.merges()) {
             Definition::of(*table).refuse_invented_sums(*table, before);
         }
+        if table.is_doric() && was_rewritten {
+            check_merged_rows(*table);
+        }
         if table.is_doric()
             && !was_rewritten
             && self.before.is_none_or(|before| !before.has_arrangement_of(&Definition::of(*table)))
@@ -125,7 +128,9 @@ pub fn table(statement: Node, run: &mut dyn FnMut(Node)) {
         has(&[AlterTableType::AT_AddColumn, AlterTableType::AT_DropColumn, AlterTableType::AT_AlterColumnType]);
     let changes_options = commands.iter().any(|command| is_option_change(command));
     let is_table = [pg_sys::ObjectType::OBJECT_TABLE, pg_sys::ObjectType::OBJECT_MATVIEW].contains(&alter.objtype);
-    if !is_table || !(changes_columns || changes_options || has(&[AlterTableType::AT_SetAccessMethod])) {
+    if !is_table
+        || !(changes_columns || changes_options || has(&[AlterTableType::AT_SetAccessMethod, AlterTableType::AT_AddOf]))
+    {
         while_altering(|| run(statement));
         return check_attached(&commands);
     }

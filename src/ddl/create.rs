@@ -50,7 +50,7 @@ fn create(name: *const pg_sys::RangeVar, own: Settings, template: impl FnOnce() 
 
 /// `statement` is ours to change.
 pub fn table(statement: Node, run: &mut dyn FnMut(Node)) {
-    // SAFETY: the caller has checked the node's type, and copied it.
+    // SAFETY: the caller has copied the node, and checked that it is or starts with a `CreateStmt`.
     let create_table = unsafe { &mut *statement.pointer::<pg_sys::CreateStmt>() };
     let own = take_options(&mut create_table.options, create_table.accessMethod);
     let parent = node::pointers::<pg_sys::RangeVar>(create_table.inhRelations)

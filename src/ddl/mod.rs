@@ -26,7 +26,7 @@ pub fn look_up(name: *const pg_sys::RangeVar, lock: Lock) -> Option<Oid> {
 
 /// Runs a utility statement through `run`, which takes the statement that PostgreSQL should see in its place.
 pub fn process(statement: Node, run: &mut dyn FnMut(Node)) {
-    if statement.is::<pg_sys::CreateStmt>() {
+    if statement.is::<pg_sys::CreateStmt>() || statement.is::<pg_sys::CreateForeignTableStmt>() {
         create::table(statement.copy(), run);
     } else if create::query_target(statement).is_some() {
         create::table_as(statement.copy(), run);

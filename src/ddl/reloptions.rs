@@ -64,8 +64,8 @@ pub fn current(table: Relation) -> Settings {
     overridden.map_or_else(|| stored(table), |own| own.1)
 }
 
-/// Splits a list of options into ours, each with its value if it has one, and the rest.
-pub fn split(options: *mut pg_sys::List) -> (Vec<(String, Option<Vec<u8>>)>, *mut pg_sys::List) {
+/// Splits a list of options into ours, each with its value or an empty one, and the rest.
+pub fn split(options: *mut pg_sys::List) -> (Vec<(String, Vec<u8>)>, *mut pg_sys::List) {
     let (mut ours, mut rest) = (Vec::new(), Vec::new());
     for pointer in node::pointers::<pg_sys::DefElem>(options) {
         // SAFETY: a list of options holds `DefElem`s, and one with an argument has a text form.
@@ -74,7 +74,9 @@ pub fn split(options: *mut pg_sys::List) -> (Vec<(String, Option<Vec<u8>>)>, *mu
                 name if (*pointer).defnamespace.is_null() && is_ours(&name) => {
                     ours.push((
                         name,
-                        (!(*pointer).arg.is_null()).then(|| c_bytes(pg_sys::defGetString(pointer)).to_vec()),
+                        (!(*pointer).arg.is_null())
+                            .then(|| c_bytes(pg_sys::defGetString(pointer)).to_vec())
+                            .unwrap_or_default(),
                     ));
                 }
                 _ => rest.push(pointer),
@@ -97,7 +99,7 @@ pub fn take_set(
                 .raise();
         }
         if wanted(name) {
-            settings.set(name, Some(value.as_deref().unwrap_or_default()));
+            settings.set(name, Some(value));
         }
     }
     rest

@@ -3,7 +3,7 @@
 use doric_options::Options;
 
 use super::reloptions;
-use crate::pg::error::{Code, report};
+use crate::pg::error::{Code, report, unsupported};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::{node, version};
 use crate::write::definition::{Definition, or_raise};
@@ -24,6 +24,10 @@ pub fn table(table: Relation) {
     if let Some((option, _)) = settings.iter().next() {
         if !takes_options(table) {
             refuse_options(table, option);
+        }
+        // Changes to the type reach the table's columns without a statement that names the table.
+        if table.class().reloftype != pgrx::pg_sys::InvalidOid {
+            unsupported(format!("option \"{option}\" on a typed table is")).raise();
         }
         Definition::of(table);
     }

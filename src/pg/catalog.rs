@@ -195,14 +195,19 @@ pub fn require_execute(expression: super::node::Node) {
         .walk(|node| unsafe { !pg_sys::check_functions_in_node(node.pointer(), Some(require), std::ptr::null_mut()) });
 }
 
-/// Whether the user may SELECT from a table. False if it has been dropped.
+pub fn has_row_security(table: Oid) -> bool {
+    // SAFETY: a catalog look-up.
+    unsafe { pg_sys::check_enable_rls(table, InvalidOid, true) == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32 }
+}
+
+/// Whether the user may SELECT all rows of a table. False if it has been dropped.
 pub fn may_read(table: Oid) -> bool {
     let mut is_missing = false;
     // SAFETY: a catalog look-up.
     let result = unsafe {
         pg_sys::pg_class_aclcheck_ext(table, super::current_user(), pg_sys::ACL_SELECT.into(), &raw mut is_missing)
     };
-    result == pg_sys::AclResult::ACLCHECK_OK
+    result == pg_sys::AclResult::ACLCHECK_OK && !has_row_security(table)
 }
 
 /// The type of an operator's left operand.

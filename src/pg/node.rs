@@ -26,7 +26,8 @@ macro_rules! tagged {
 tagged! {
     Aggref = T_Aggref, AlterTableStmt = T_AlterTableStmt, BoolExpr = T_BoolExpr, BooleanTest = T_BooleanTest,
     CaseExpr = T_CaseExpr, CaseTestExpr = T_CaseTestExpr, CoalesceExpr = T_CoalesceExpr, Const = T_Const,
-    CopyStmt = T_CopyStmt, CreateStmt = T_CreateStmt, CreateTableAsStmt = T_CreateTableAsStmt,
+    CopyStmt = T_CopyStmt, CreateStmt = T_CreateStmt,
+    CreateForeignTableStmt = T_CreateForeignTableStmt, CreateTableAsStmt = T_CreateTableAsStmt,
     CustomPath = T_CustomPath, CustomScan = T_CustomScan, CustomScanState = T_CustomScanState,
     ExplainStmt = T_ExplainStmt, FuncExpr = T_FuncExpr, GroupingFunc = T_GroupingFunc, List = T_List, ModifyTable = T_ModifyTable,
     NullTest = T_NullTest, OpExpr = T_OpExpr, Param = T_Param, PartitionCmd = T_PartitionCmd,
@@ -176,10 +177,14 @@ impl Node {
         }
     }
 
-    /// Whether it may give different results for one row, or needs a subplan.
+    /// Whether it may give different results or several for one row, or needs a subplan.
     pub fn is_volatile_or_subquery(self) -> bool {
         // SAFETY: the module's invariant.
-        unsafe { pg_sys::contain_volatile_functions(self.pointer()) || pg_sys::contain_subplans(self.pointer()) }
+        unsafe {
+            pg_sys::contain_volatile_functions(self.pointer())
+                || pg_sys::contain_subplans(self.pointer())
+                || pg_sys::expression_returns_set(self.pointer())
+        }
     }
 
     /// Visits the nodes of an expression, parents first. The children of a node are skipped if `visit` says false.

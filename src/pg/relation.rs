@@ -147,12 +147,11 @@ impl Relation {
 
     /// The partitioned tables above it, nearest first.
     pub fn ancestors(self) -> Vec<Oid> {
-        // SAFETY: it returns a list of OIDs.
-        if self.class().relispartition {
-            super::node::oids(unsafe { version::get_partition_ancestors(self.oid()) })
-        } else {
-            Vec::new()
+        if !self.class().relispartition {
+            return Vec::new();
         }
+        // SAFETY: it returns a list of OIDs.
+        super::node::oids(unsafe { version::get_partition_ancestors(self.oid()) })
     }
 }
 
@@ -167,19 +166,20 @@ impl Descriptor {
         self.0
     }
 
+    fn count(self) -> i16 {
+        // SAFETY: the descriptor is valid.
+        unsafe { (*self.0).natts as i16 }
+    }
+
     pub fn columns<'a>(self) -> impl Iterator<Item = Column<'a>> {
-        // SAFETY: the descriptor is valid, and each index is below its count.
-        let all =
-            (0..unsafe { (*self.0).natts } as usize).map(move |index| unsafe { version::attribute(self.0, index) });
-        all.filter(|attribute| !attribute.attisdropped).map(Column)
+        (1..=self.count()).filter_map(move |number| self.column(number))
     }
 
     pub fn column<'a>(self, number: i16) -> Option<Column<'a>> {
+        let index = (1..=self.count()).contains(&number).then(|| number as usize - 1)?;
         // SAFETY: the descriptor is valid, and the index is below its count.
-        let attribute = unsafe {
-            (1..=(*self.0).natts).contains(&number.into()).then(|| version::attribute(self.0, number as usize - 1))
-        };
-        attribute.filter(|attribute| !attribute.attisdropped).map(Column)
+        let attribute = unsafe { version::attribute(self.0, index) };
+        (!attribute.attisdropped).then_some(Column(attribute))
     }
 
     pub fn constraints(self) -> Option<pg_sys::TupleConstr> {

@@ -187,7 +187,7 @@ impl TableQuery<'_> {
             });
         }
         if reads_other_columns || !spec.expressions().into_iter().flatten().all(is_portable) {
-            return Err("a volatile function, a subquery, or a system or whole-row column".into());
+            return Err("a volatile or set-returning function, a subquery, or a system or whole-row column".into());
         }
 
         let mut compiler = Compiler::new(self.table.descriptor(), None);

@@ -9,6 +9,7 @@ use doric_exec::expr::{Expr, Width};
 use doric_exec::scan::{Counters, RowStream, Scan, TopRowStream};
 use doric_exec::top_n::{SortKey, Ties, TopN};
 use doric_exec::{Context, Error, Stream};
+use once_cell::unsync::OnceCell;
 use pgrx::pg_sys;
 
 use super::compile::{Compiler, Hosts, Scope};
@@ -35,7 +36,7 @@ pub struct Running {
     memory: memory::Context,
     expressions: *mut pg_sys::ExprContext,
     /// Kept across rescans, which share a snapshot.
-    contents: Option<Contents>,
+    contents: OnceCell<Contents>,
     execution: Option<Execution>,
 }
 
@@ -100,13 +101,15 @@ impl Running {
         let (spec, expressions) =
             unsafe { (Spec::read(&*(*state).ps.plan.cast()), pg_sys::CreateExprContext((*state).ps.state)) };
         super::query::require_privileges(&spec);
+        // SAFETY: the executor has opened the node's table.
+        crate::write::pending::flush_table(unsafe { (*(*state).ss_currentRelation).rd_id });
         Self {
             state,
             spec,
             counters: Counters::default(),
             memory: memory::Context::new(),
             expressions,
-            contents: None,
+            contents: OnceCell::new(),
             execution: None,
         }
     }
@@ -158,11 +161,27 @@ impl Running {
         (!keys.is_empty()).then_some(TopN { keys, limit, ties })
     }
 
+    fn contents(&self) -> &Contents {
+        // SAFETY: the executor's snapshot lasts as long as its nodes.
+        let snapshot = unsafe { Snapshot::borrowed((*(*self.state).ps.state).es_snapshot) };
+        self.contents.get_or_init(|| Contents::for_query(Store::of(self.table()), &snapshot))
+    }
+
+    fn any_row_passes(&self, compiler: &Compiler, filters: &[Expr]) -> bool {
+        let (table, counters) = (self.contents(), &Counters::default());
+        let mut rows = RowStream::new(Scan { fields: compiler.fields.clone(), filters: filters.to_vec() }, Vec::new());
+        let first = rows.next(Context { table, host: &compiler.hosts, threads: settings::threads(), counters });
+        first.unwrap_or_else(|error| raise(error, table)).is_some()
+    }
+
     /// With `is_running`, parameters are evaluated; without, the result only serves to be described.
     pub fn compile(&self, is_running: bool) -> Program {
         let (spec, mut compiler) =
             (&self.spec, Compiler::new(self.table().descriptor(), is_running.then_some(self.expressions)));
-        let filters = spec.filters.iter().map(|&filter| compiler.filter(filter)).collect();
+        let mut filters = Vec::new();
+        for &filter in &spec.filters {
+            filters.push(compiler.filter(filter, |compiler| self.any_row_passes(compiler, &filters)));
+        }
         if !spec.is_grouped {
             let top_n = self.top_n(&mut compiler, |compiler, key| {
                 let typed = compiler.compile(Scope::Table, key)?;
@@ -204,27 +223,16 @@ impl Running {
     #[cold]
     fn next_batch(&mut self) -> bool {
         self.memory.run(|| {
-            if self.execution.is_none() {
-                crate::hooks::stop_threads_at_exit();
-                self.execution = Some(Execution { program: self.compile(true), batch: Batch::default(), next: 0 });
-            }
-            // SAFETY: the executor's snapshot lasts as long as its nodes.
-            let (table, snapshot) =
-                (self.table(), unsafe { Snapshot::borrowed((*(*self.state).ps.state).es_snapshot) });
-            let contents = &*self.contents.get_or_insert_with(|| Contents::for_query(Store::of(table), &snapshot));
-            let Some(Execution { program, batch, next }) = &mut self.execution else { return false };
-            let context = Context {
-                table: contents,
-                host: &program.hosts,
-                threads: settings::threads(),
-                counters: &self.counters,
-            };
-            (*batch, *next) = (Batch::default(), 0);
-            let finished = program
-                .stream
-                .next(context)
-                .and_then(|batch| batch.map(|batch| Expr::project(&program.finish, &batch, context.host)).transpose());
-            finished.unwrap_or_else(|error| raise(error, contents)).map(|finished| *batch = finished).is_some()
+            crate::hooks::stop_threads_at_exit();
+            let mut program = self.execution.take().map_or_else(|| self.compile(true), |execution| execution.program);
+            let (table, counters) = (self.contents(), &self.counters);
+            let context = Context { table, host: &program.hosts, threads: settings::threads(), counters };
+            let finish = |batch: Batch| Expr::project(&program.finish, &batch, context.host);
+            let batch = program.stream.next(context).and_then(|batch| batch.map(finish).transpose());
+            let batch = batch.unwrap_or_else(|error| raise(error, table));
+            let has_rows = batch.is_some();
+            self.execution = Some(Execution { program, batch: batch.unwrap_or_default(), next: 0 });
+            has_rows
         })
     }
 

@@ -194,9 +194,8 @@ impl Contents {
         collector.finish(store)
     }
 
-    /// What a query sees. Rows that this transaction has buffered are written first.
+    /// What a query sees. Its start must have flushed the table's buffered rows.
     pub fn for_query(store: Store, snapshot: &Snapshot) -> Self {
-        crate::write::pending::flush_table(store.table.oid());
         // SAFETY: the table is open and the snapshot valid. Reading the directory locks it for SERIALIZABLE, but
         // TRUNCATE and DROP look for locks on the table itself.
         unsafe { crate::pg::version::PredicateLockRelation(store.table.raw(), snapshot.raw()) };

@@ -76,14 +76,8 @@ impl Cursor {
     /// `slot` is valid.
     pub unsafe fn new(contents: Contents, slot: *mut pg_sys::TupleTableSlot) -> Self {
         // SAFETY: the caller's promise.
-        Self {
-            contents,
-            reader: unsafe { RowReader::new(slot) },
-            sample: None,
-            part: -1,
-            batch: Batch::default(),
-            row: 0,
-        }
+        let reader = unsafe { RowReader::new(slot) };
+        Self { contents, reader, sample: None, part: -1, batch: Batch::default(), row: 0 }
     }
 
     /// Moves by `step`, 1 or -1. Returns false at either end.
@@ -137,6 +131,8 @@ unsafe extern "C-unwind" fn begin(
         if key_count > 0 {
             crate::pg::error::unsupported("scan keys on a doric table are").raise();
         }
+        // SAFETY: the relation is open.
+        crate::write::pending::flush_table(unsafe { (*relation).rd_id });
         let base =
             pg_sys::TableScanDescData { rs_rd: relation, rs_snapshot: snapshot, rs_flags: flags, ..Default::default() };
         let memory = memory::Context::new();

@@ -3,20 +3,22 @@
 use pgrx::pg_sys;
 
 use super::definition::Definition;
+use super::keyed::Purpose;
+use super::request::Request;
 use crate::pg::error::unsupported;
-use crate::pg::relation::Relation;
+use crate::pg::relation::{Lock, OpenRelation, Relation};
 
 /// Tells the write turn from other locks on the table as an object.
 const WRITE_TURN: u16 = 1;
 
-pub fn admit(table: Relation, definition: &Definition, is_rearranging: bool) {
-    if !is_rearranging {
+pub fn admit(table: Relation, definition: &Definition, purpose: Purpose) {
+    if let Purpose::Load(request) = purpose {
         refuse_published(table);
+        if definition.model.merges() {
+            refuse_observers(table, definition, request);
+        }
     }
     if definition.model.merges() {
-        if !is_rearranging {
-            refuse_observers(table, definition);
-        }
         // SAFETY: a plain lock, which the end of the transaction releases.
         unsafe {
             pg_sys::LockDatabaseObject(
@@ -42,20 +44,22 @@ fn refuse_published(table: Relation) {
     }
 }
 
-/// Rows are merged a batch at a time, so nothing may ask about them one by one.
-fn refuse_observers(table: Relation, definition: &Definition) {
+fn has_write_trigger(table: Relation) -> bool {
     let triggers = table.triggers().unwrap_or_default();
-    let has_trigger = triggers.trig_insert_before_row
+    triggers.trig_insert_before_row
         | triggers.trig_insert_after_row
         | triggers.trig_insert_before_statement
         | triggers.trig_insert_after_statement
         | triggers.trig_update_before_row
         | triggers.trig_update_after_row
         | triggers.trig_update_before_statement
-        | triggers.trig_update_after_statement;
-    let feature =
-        has_trigger.then_some("a trigger or foreign key").or_else(|| super::node::observer_in_statement(table));
-    if let Some(feature) = feature {
+        | triggers.trig_update_after_statement
+}
+
+/// Rows are merged a batch at a time, so nothing may ask about them one by one.
+fn refuse_observers(table: Relation, definition: &Definition, request: Request) {
+    let has_trigger = has_write_trigger(table) || has_write_trigger(*OpenRelation::open(request.target, Lock::Held));
+    if let Some(feature) = has_trigger.then_some("a trigger or foreign key").or(request.observer) {
         unsupported(format!("{feature} on {} table \"{}\" is", definition.model.name(), table.name())).raise();
     }
 }

@@ -20,16 +20,15 @@ fn may_read_source(statement: &pg_sys::CopyStmt) -> bool {
     statement.filename.is_null() || unsafe { pg_sys::has_privs_of_role(pg::current_user(), role.into()) }
 }
 
+/// The table that a COPY FROM loads, locked.
+pub fn target(statement: &pg_sys::CopyStmt) -> Option<pg_sys::Oid> {
+    let loads = statement.is_from && !statement.relation.is_null() && may_read_source(statement);
+    loads.then(|| crate::ddl::look_up(statement.relation, Lock::Write))?
+}
+
 /// Returns the number of rows, or `None` if PostgreSQL must run the statement.
-pub fn run(statement: &pg_sys::CopyStmt, text: *const std::ffi::c_char) -> Option<u64> {
-    if !statement.is_from
-        || statement.relation.is_null()
-        || !statement.whereClause.is_null()
-        || !may_read_source(statement)
-    {
-        return None;
-    }
-    let table = OpenRelation::try_open(crate::ddl::look_up(statement.relation, Lock::Write)?, Lock::Held)?;
+pub fn run(statement: &pg_sys::CopyStmt, target: pg_sys::Oid, text: *const std::ffi::c_char) -> Option<u64> {
+    let table = OpenRelation::try_open(target, Lock::Held).filter(|_| statement.whereClause.is_null())?;
     if !table.is_doric() || table.class().relkind as u8 != pg_sys::RELKIND_RELATION || table.triggers().is_some() {
         return None;
     }
@@ -38,9 +37,8 @@ pub fn run(statement: &pg_sys::CopyStmt, text: *const std::ffi::c_char) -> Optio
         let (state, mut options) = (pg_sys::make_parsestate(null_mut()), pg_sys::CopyFormatOptions::default());
         (*state).p_sourcetext = text;
         let columns = node::ints(pg_sys::CopyGetAttnums(table.descriptor().raw(), table.raw(), statement.attlist));
-        let secured = pg_sys::check_enable_rls(table.oid(), pg_sys::InvalidOid, false)
-            == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32;
-        if secured || !version::may_insert(state, table.raw(), node::column_set(columns)) {
+        if pg::catalog::has_row_security(target) || !version::may_insert(state, table.raw(), node::column_set(columns))
+        {
             return None;
         }
         pg_sys::ProcessCopyOptions(state, &raw mut options, true, statement.options);
@@ -72,7 +70,7 @@ unsafe fn load(table: Relation, source: pg_sys::CopyFromState) -> u64 {
     unsafe extern "C-unwind" {
         fn CopyFromErrorCallback(source: *mut std::ffi::c_void);
     }
-    let (executor, writer) = (Executor::new(), pending::writer(table, pg::writing_command(), pg::current_user));
+    let (executor, writer) = (Executor::new(), pending::writer(table, pg::writing_command()));
     let (context, slot) = (executor.new_context(), executor.new_slot(table.descriptor()));
     let is_stored = writer.borrow().definition.stores_rows_as_given();
     let mut rows = 0;

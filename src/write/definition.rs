@@ -81,7 +81,7 @@ impl Definition {
         Ok(options)
     }
 
-    /// `None` if the options do not fit the columns, as after a change to a typed table's type.
+    /// `None` if the options do not fit the columns, so that ALTER TABLE can mend them.
     pub fn if_valid(table: Relation) -> Option<Self> {
         Self::options(table).is_ok().then(|| Self::of(table))
     }

@@ -6,24 +6,25 @@ use doric_columns::directory::Place;
 use doric_columns::lookup::Probes;
 use doric_columns::merge::{Groups, Rule, States, merge};
 use doric_columns::{Batch, Kind, Scalar, Value, Vector, key};
-use doric_options::Model;
+use doric_options::{Model, Name};
 use pgrx::pg_sys;
 
 use super::constraints::check_stored;
 use super::definition::Definition;
 use super::lookup::Lookup;
+use super::request::Request;
 use crate::datum::DatumBuffer;
 use crate::pg::catalog;
 use crate::pg::error::{Code, report};
 use crate::pg::evaluator::Executor;
+use crate::pg::relation::{Lock, OpenRelation};
 use crate::pg::snapshot::Snapshot;
 use crate::store::Store;
 
 /// Why rows are being written, which decides what it means when two have the same key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// A load, with the privileges of `user`.
-    Load { user: pg_sys::Oid },
+    Load(Request),
     /// The table's own rows under a new definition. Unique rows that collide would be lost, so that is an error.
     Rearrange,
 }
@@ -139,17 +140,14 @@ impl Merger<'_> {
                 ))
                 .raise();
             }
-            Purpose::Load { user } if table.owner_oid() == table.oid() => {
-                let values = definition.columns.iter().filter(|column| column.function.is_some());
-                let on_columns = || {
-                    values.clone().all(|column| {
-                        catalog::has_column_privilege(table.oid(), column.number, user, pg_sys::ACL_UPDATE)
-                    })
-                };
-                // A row that was routed to a partition has the privileges of the table that it was given to.
-                let on_table = |oid| catalog::has_table_privilege(oid, user, pg_sys::ACL_UPDATE);
-                if !on_table(table.oid()) && !on_columns() && !table.ancestors().into_iter().any(on_table) {
-                    catalog::deny(table.oid());
+            Purpose::Load(Request { target, user, .. }) if table.owner_oid() == table.oid() => {
+                let (named, privilege) = (OpenRelation::open(target, Lock::Held), pg_sys::ACL_UPDATE);
+                let is_key = |name: &Name| definition.key.iter().any(|&key| definition.columns[key].name == *name);
+                let mut values = named.descriptor().columns().filter(|column| !is_key(&column.name()));
+                if !catalog::has_table_privilege(target, user, privilege)
+                    && !values.all(|column| catalog::has_column_privilege(target, column.number(), user, privilege))
+                {
+                    catalog::deny(target);
                 }
             }
             _ => {}

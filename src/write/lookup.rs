@@ -6,11 +6,12 @@
 use doric_columns::directory::{Entry, Place, keys};
 use doric_columns::lookup::Probes;
 use doric_columns::small_run::SmallRuns;
-use doric_columns::{Batch, Error, Field, Part, Rows, key};
+use doric_columns::{Batch, Field, Part, Rows, key};
 use doric_exec::Table;
 
 use super::definition::Definition;
 use super::small::SMALL_ROWS;
+use crate::pg::error::{Code, report};
 use crate::pg::relation::Lock;
 use crate::pg::snapshot::Snapshot;
 use crate::store::contents::{Collector, Contents};
@@ -74,7 +75,12 @@ impl Lookup {
             let candidates = match stored.segment().map(|entry| contents.header(entry)) {
                 None => (0..stored.rows as u32).collect(),
                 Some(header) if header.order == definition.layout.order_ids() => probes.candidates(&header),
-                Some(_) => contents.fail(&Error::Malformed("a segment is not in the table's order")),
+                // Only a snapshot from before the key was changed sees such a segment.
+                Some(_) => report(
+                    Code::ERRCODE_T_R_SERIALIZATION_FAILURE,
+                    "could not serialize access due to a concurrent change of key",
+                )
+                .raise(),
             };
             if candidates.is_empty() {
                 continue;

@@ -14,6 +14,7 @@ mod lookup;
 pub mod node;
 pub mod pending;
 pub mod rebuild;
+mod request;
 mod rules;
 mod small;
 mod writer;

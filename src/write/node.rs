@@ -9,10 +9,10 @@ use pgrx::pg_sys;
 use super::constraints::Constraints;
 use super::definition::or_raise;
 use super::pending;
+use super::request::{entry, observer};
 use crate::pg::guard;
 use crate::pg::node::{self, Node};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
-use crate::pg::{self, version};
 use crate::plan::methods::Methods;
 
 static PLAN: Methods<pg_sys::CustomScanMethods> =
@@ -31,31 +31,9 @@ pub fn register() {
     unsafe { pg_sys::RegisterCustomScanMethods(&raw const PLAN.0) };
 }
 
-fn entry(statement: &pg_sys::PlannedStmt, index: u32) -> &pg_sys::RangeTblEntry {
-    node::items(statement.rtable)[index as usize - 1]
-}
-
-/// What makes a write look at its rows one by one.
-fn observer(write: &pg_sys::ModifyTable) -> Option<&'static str> {
-    let features = [
-        (write.operation == pg_sys::CmdType::CMD_MERGE, "MERGE"),
-        (write.operation == pg_sys::CmdType::CMD_UPDATE, "moving rows between partitions"),
-        (write.onConflictAction != pg_sys::OnConflictAction::ONCONFLICT_NONE, "ON CONFLICT"),
-        (!write.withCheckOptionLists.is_null(), "row security or a check option"),
-        (!write.returningLists.is_null(), "RETURNING"),
-    ];
-    features.into_iter().find(|feature| feature.0).map(|feature| feature.1)
-}
-
-/// What in the running statement looks at the rows that it writes to `table`, or to a table above it.
-pub(super) fn observer_in_statement(table: Relation) -> Option<&'static str> {
-    let statement = pending::current_plan()?;
-    let plans = Node::at(statement.planTree).into_iter().chain(node::nodes(statement.subplans));
-    let reaches_table = |write: &&pg_sys::ModifyTable| {
-        let target = entry(statement, write.nominalRelation).relid;
-        target == table.oid() || table.ancestors().contains(&target)
-    };
-    plans.filter_map(Node::cast::<pg_sys::ModifyTable>).filter(reaches_table).find_map(observer)
+/// The range table index of the table that a plan node writes to, if the node is ours.
+pub(super) fn target_of(plan: Node) -> Option<u32> {
+    plan.cast::<pg_sys::CustomScan>().filter(|own| std::ptr::eq(own.methods, &PLAN.0)).map(|own| own.scan.scanrelid)
 }
 
 /// Puts our node in the place of a finished plan's ModifyTable, if that is a plain INSERT into a keyed table.
@@ -100,10 +78,7 @@ unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut
         // SAFETY: the state is initialised and its table open. The planner gave the child the table's row type.
         unsafe {
             let (estate, table) = ((*state).ss.ps.state, Relation::from_raw((*state).ss.ss_currentRelation));
-            let (statement, index) =
-                (&*(*estate).es_plannedstmt, (*(*state).ss.ps.plan.cast::<pg_sys::Scan>()).scanrelid);
-            let user = || version::checked_user(statement, entry(statement, index)).unwrap_or_else(pg::current_user);
-            let writer = pending::writer(table, (*estate).es_output_cid, user);
+            let writer = pending::writer(table, (*estate).es_output_cid);
             let is_stored = writer.borrow().definition.stores_rows_as_given();
             let (source, constraints) = (node::pointers((*state).custom_ps)[0], Constraints::new(table, estate));
             let copies = table.descriptor().constraints().is_some();

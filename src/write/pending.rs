@@ -8,6 +8,7 @@ use std::rc::Rc;
 use pgrx::pg_sys::{self, CommandId, Oid, SubTransactionId};
 
 use super::keyed::Purpose;
+use super::request::Request;
 use super::writer::Writer;
 use crate::pg::error::unsupported;
 use crate::pg::relation::Relation;
@@ -15,11 +16,19 @@ use crate::{pg, settings};
 
 type Shared = Rc<RefCell<Writer>>;
 
+#[derive(Debug, Clone, Copy)]
+pub enum Statement {
+    Plan(*const pg_sys::PlannedStmt),
+    /// COPY FROM into this table.
+    Copy(Oid),
+    Utility,
+}
+
 thread_local! {
     /// By table, and by how deeply their statement is nested.
     static WRITERS: RefCell<BTreeMap<(u32, usize), Shared>> = const { RefCell::new(BTreeMap::new()) };
-    /// The statements that are running, outermost first: a plan, or null for a utility command.
-    static STATEMENTS: RefCell<Vec<*const pg_sys::PlannedStmt>> = const { RefCell::new(Vec::new()) };
+    /// The statements that are running, outermost first.
+    static STATEMENTS: RefCell<Vec<Statement>> = const { RefCell::new(Vec::new()) };
     /// At least the bytes in all writers' buffers.
     static BUFFERED: Cell<usize> = const { Cell::new(0) };
 }
@@ -28,10 +37,8 @@ fn depth() -> usize {
     STATEMENTS.with_borrow(Vec::len)
 }
 
-/// The plan of the innermost running statement.
-pub fn current_plan<'a>() -> Option<&'a pg_sys::PlannedStmt> {
-    // SAFETY: a plan is on the stack only while it runs.
-    STATEMENTS.with_borrow(|statements| unsafe { statements.last()?.as_ref() })
+pub fn current_statement() -> Option<Statement> {
+    STATEMENTS.with_borrow(|statements| statements.last().copied())
 }
 
 fn writers_where(test: impl Fn(u32, usize) -> bool) -> Vec<Shared> {
@@ -46,14 +53,14 @@ fn flush(writer: &Shared) -> bool {
 }
 
 /// Runs a statement, then writes what it has buffered.
-pub fn run_statement(plan: *const pg_sys::PlannedStmt, run: impl FnOnce()) {
+pub fn run_statement(statement: Statement, run: impl FnOnce()) {
     struct Leave;
     impl Drop for Leave {
         fn drop(&mut self) {
             STATEMENTS.with_borrow_mut(Vec::pop);
         }
     }
-    STATEMENTS.with_borrow_mut(|statements| statements.push(plan));
+    STATEMENTS.with_borrow_mut(|statements| statements.push(statement));
     let _leave = Leave;
     run();
     finish_statement(|_| true);
@@ -71,8 +78,8 @@ pub fn flush_table(table: Oid) {
     writers_where(|own, _| own == table.to_u32()).iter().for_each(|writer| _ = flush(writer));
 }
 
-/// The innermost statement's writer for a table. `user` is the role whose privileges apply.
-pub fn writer(table: Relation, command: CommandId, user: impl FnOnce() -> Oid) -> Shared {
+/// The innermost statement's writer for a table.
+pub fn writer(table: Relation, command: CommandId) -> Shared {
     let key = (table.oid().to_u32(), depth());
     let existing = WRITERS.with_borrow(|writers| writers.get(&key).cloned());
     let is_current =
@@ -85,7 +92,7 @@ pub fn writer(table: Relation, command: CommandId, user: impl FnOnce() -> Oid) -
         unsupported(format!("writing to table \"{}\" from one of its own constraints is", table.name())).raise();
     }
     let is_rewrite = table.owner_oid() != table.oid() && crate::ddl::is_altering();
-    let purpose = if is_rewrite { Purpose::Rearrange } else { Purpose::Load { user: user() } };
+    let purpose = if is_rewrite { Purpose::Rearrange } else { Purpose::Load(Request::of(table)) };
     let writer = Rc::new(RefCell::new(Writer::new(table, command, purpose)));
     WRITERS.with_borrow_mut(|writers| writers.insert(key, writer.clone()));
     writer
@@ -118,14 +125,15 @@ pub unsafe fn push(writer: &Shared, slot: *mut pg_sys::TupleTableSlot) {
 /// # Safety
 /// `slot` is a full slot of the table's row type.
 pub unsafe fn insert(table: Relation, slot: *mut pg_sys::TupleTableSlot, command: CommandId) {
-    let writer = writer(table, command, pg::current_user);
+    let writer = writer(table, command);
     // SAFETY: the caller's promise.
     unsafe {
         (*slot).tts_tableOid = table.oid();
         push(&writer, slot);
     }
     // An AFTER trigger finds its row by the id. And outside a statement, as in logical apply, nothing would flush.
-    if depth() == 0 || table.triggers().is_some_and(|triggers| triggers.trig_insert_after_row) {
+    let returns_id = matches!(writer.borrow().purpose, Purpose::Load(request) if request.returns_row_ids);
+    if returns_id || depth() == 0 || table.triggers().is_some_and(|triggers| triggers.trig_insert_after_row) {
         flush(&writer);
         // SAFETY: the caller's promise.
         unsafe { (*slot).tts_tid = crate::store::fetch::tid_of(writer.borrow().last_id) };

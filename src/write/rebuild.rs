@@ -1,7 +1,12 @@
 //! Sorts and merges a table's rows again after its key has changed. The caller holds the exclusive lock.
 
+use doric_options::Model;
+
+use super::constraints::check_stored;
+use super::definition::Definition;
 use super::keyed::Purpose;
 use super::writer::Writer;
+use crate::pg::evaluator::Executor;
 use crate::pg::relation::Relation;
 use crate::pg::snapshot::Snapshot;
 use crate::store::Store;
@@ -24,4 +29,18 @@ pub fn rebuild(table: Relation) {
     }
     writer.flush();
     pg::next_command();
+}
+
+/// A rewrite checks each row before it is merged, into a file that has no constraints. This checks the merged rows.
+pub fn check_merged_rows(table: Relation) {
+    let definition = Definition::of(table);
+    if definition.model == Model::Aggregate {
+        let (snapshot, executor) = (Snapshot::latest(), Executor::new());
+        let contents = Contents::load(Store::of(table), &snapshot);
+        for (index, part) in contents.parts.iter().enumerate() {
+            check_stored(table, &executor, || {
+                contents.rows_with_ids(index, &definition.layout.fields, &part.live_positions())
+            });
+        }
+    }
 }

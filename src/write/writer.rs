@@ -25,7 +25,7 @@ pub struct Writer {
     /// The subtransaction that the rows belong to.
     pub subtransaction: SubTransactionId,
     pub definition: Definition,
-    purpose: Purpose,
+    pub purpose: Purpose,
     buffer: BatchBuilder,
     pub buffered_bytes: usize,
     /// Older than the buffer, oldest first.
@@ -42,7 +42,7 @@ impl Writer {
     pub fn new(table: Relation, command: CommandId, purpose: Purpose) -> Self {
         let (store, definition) = (Store::of(table), Definition::of(table));
         store.ensure_directory();
-        super::admission::admit(table, &definition, purpose == Purpose::Rearrange);
+        super::admission::admit(table, &definition, purpose);
         let buffer = BatchBuilder::new(&definition.layout.fields[..definition.columns.len()]);
         let (table, subtransaction) = (table.oid(), crate::pg::current_subtransaction());
         let (queued, in_flight, lent) = Default::default();

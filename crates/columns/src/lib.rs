@@ -26,6 +26,8 @@ mod value;
 mod vector;
 
 #[cfg(test)]
+mod samples;
+#[cfg(test)]
 mod tests;
 
 pub use builder::{BatchBuilder, VectorBuilder};

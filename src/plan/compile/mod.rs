@@ -133,19 +133,24 @@ impl Compiler {
         }
     }
 
-    /// A condition on the table. What it compares a column with is evaluated first, as for an index scan.
-    pub fn filter(&mut self, node: Node) -> Expr {
-        let operands = node
-            .cast::<pg_sys::OpExpr>()
-            .map(|call| call.args)
-            .or(node.cast::<pg_sys::ScalarArrayOpExpr>().map(|call| call.args));
-        let operands = node::nodes(operands.unwrap_or_default());
-        let is_known = |operand: Node| !operand.is::<pg_sys::Const>() && operand.find_all::<pg_sys::Var>().is_empty();
-        let node = node.rewrite(|own| match operands.iter().any(|operand| operand.pointer::<()>() == own.pointer()) {
-            true if is_known(own) => Some(self.as_constant(own)),
-            true => Some(own),
-            false => None,
-        });
+    /// A condition on the table. What it compares a column with is evaluated now, so that bounds can answer it.
+    /// That could fail, so first `is_reached` tells whether PostgreSQL would evaluate it on any row.
+    pub fn filter(&mut self, node: Node, is_reached: impl FnOnce(&Self) -> bool) -> Expr {
+        let operands = node.cast::<pg_sys::OpExpr>().map(|call| call.args);
+        let operands = operands.or(node.cast::<pg_sys::ScalarArrayOpExpr>().map(|call| call.args));
+        let candidates = [node].into_iter().chain(node::nodes(operands.unwrap_or_default()));
+        let known: Vec<Node> =
+            candidates.filter(|own| !own.is::<pg_sys::Const>() && own.find_all::<pg_sys::Var>().is_empty()).collect();
+        // The planner has evaluated those without parameters already, to estimate the condition.
+        let is_safe = |own: &Node| {
+            own.cast().map_or_else(|| own.find_all::<pg_sys::Param>().is_empty(), |own| self.is_at_hand(own))
+        };
+        if self.is_running() && !known.iter().all(is_safe) && !is_reached(self) {
+            return Expr::Const(Kind::Int, Scalar::Int(0));
+        }
+        let is_known = |own: Node| known.iter().any(|known| known.pointer::<()>() == own.pointer());
+        let node =
+            if known.is_empty() { node } else { node.rewrite(|own| is_known(own).then(|| self.as_constant(own))) };
         self.compile(Scope::Table, node).expect("any expression of a table's columns compiles").expr
     }
 

@@ -34,8 +34,8 @@ struct Description {
 
 #[derive(Serialize, Deserialize)]
 enum Encoding {
-    Ints(IntEncoding),
-    Strings(StringEncoding),
+    Ints(Box<IntEncoding>),
+    Strings(Box<StringEncoding>),
 }
 
 /// Appends a chunk to `out`, whose length is a multiple of 8 before and after.
@@ -74,11 +74,11 @@ pub(crate) fn encode(
     let (values, summary) = match &vector.values {
         Values::Int(_) => {
             let encoding = IntEncoding::encode(vector, kind, Codec::asked_for(compression), &mut body);
-            (Encoding::Ints(encoding), Summary::of_ints(vector))
+            (Encoding::Ints(encoding.into()), Summary::of_ints(vector))
         }
         Values::Bytes(_) => {
             let (encoding, summary) = StringEncoding::encode(vector, compression, &mut body);
-            (Encoding::Strings(encoding), summary)
+            (Encoding::Strings(encoding.into()), summary)
         }
     };
     (write_chunk(&Description { validity, values }, &body, out), summary)
