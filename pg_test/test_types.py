@@ -135,7 +135,18 @@ def test_every_type_is_stored(twin: Twin, model: Model) -> None:
         twin.assert_intact()
 
 
-@pytest.mark.parametrize("type_name", [name for name in SAMPLES if name not in UNORDERED])
+UNHASHED = ["tsvector", "tsquery"]
+
+
+@pytest.mark.parametrize("type_name", UNHASHED)
+def test_a_merging_key_needs_a_hash_or_equal_bytes(twin: Twin, type_name: str) -> None:
+    table = Table(f"key {type_name}, v int", Model.UNIQUE, "key")
+    twin.doric.assert_fails(table.create_doric, "42804", "key", type_name)
+
+
+@pytest.mark.parametrize(
+    "type_name", [name for name in SAMPLES if name not in {*UNORDERED, *UNHASHED}]
+)
 def test_every_ordered_type_can_be_a_key(twin: Twin, type_name: str) -> None:
     twin.create(Table(f"key {type_name}, v int", Model.AGGREGATE, "key", {"v": "sum"}))
     insert = f"INSERT INTO t SELECT {sample_of(type_name)}, k FROM generate_series(1, 20) k"

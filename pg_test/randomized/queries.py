@@ -2,6 +2,7 @@
 
 import random
 import re
+import re
 from dataclasses import dataclass
 
 from harness.outcome import Latitude
@@ -42,7 +43,9 @@ def draw_query(rng: random.Random) -> Query:
 
 
 def _has_fixed_scale(expression: Expression) -> bool:
-    return expression.column is not None and expression.column.type.startswith("numeric(")
+    """Whether it is a numeric column of at most 18 digits, which doric holds as integers."""
+    found = expression.column and re.match(r"numeric\((\d+)", expression.column.type)
+    return bool(found and int(found[1]) <= 18)
 
 
 class _Builder:

@@ -24,6 +24,14 @@ pub fn look_up(name: *const pg_sys::RangeVar, lock: Lock) -> Option<Oid> {
     (oid != pg_sys::InvalidOid).then_some(oid)
 }
 
+/// The access method would refuse it only after PostgreSQL has committed an invalid index.
+fn refuse_concurrent_index(index: &pg_sys::IndexStmt) {
+    let table = index.concurrent.then(|| look_up(index.relation, Lock::Held)).flatten();
+    if table.is_some_and(crate::pg::catalog::is_doric) {
+        crate::pg::error::unsupported("an index on a doric table is").raise();
+    }
+}
+
 /// Runs a utility statement through `run`, which takes the statement that PostgreSQL should see in its place.
 pub fn process(statement: Node, run: &mut dyn FnMut(Node)) {
     if statement.is::<pg_sys::CreateStmt>() || statement.is::<pg_sys::CreateForeignTableStmt>() {
@@ -36,6 +44,7 @@ pub fn process(statement: Node, run: &mut dyn FnMut(Node)) {
         run(statement);
         alter::follow_rename(rename);
     } else {
+        statement.cast().into_iter().for_each(refuse_concurrent_index);
         run(statement);
     }
 }

@@ -72,12 +72,8 @@ pub fn split(options: *mut pg_sys::List) -> (Vec<(String, Vec<u8>)>, *mut pg_sys
         unsafe {
             match c_text((*pointer).defname) {
                 name if (*pointer).defnamespace.is_null() && is_ours(&name) => {
-                    ours.push((
-                        name,
-                        (!(*pointer).arg.is_null())
-                            .then(|| c_bytes(pg_sys::defGetString(pointer)).to_vec())
-                            .unwrap_or_default(),
-                    ));
+                    let value = if (*pointer).arg.is_null() { &[] } else { c_bytes(pg_sys::defGetString(pointer)) };
+                    ours.push((name, value.to_vec()));
                 }
                 _ => rest.push(pointer),
             }

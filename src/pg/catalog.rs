@@ -195,9 +195,9 @@ pub fn require_execute(expression: super::node::Node) {
         .walk(|node| unsafe { !pg_sys::check_functions_in_node(node.pointer(), Some(require), std::ptr::null_mut()) });
 }
 
-pub fn has_row_security(table: Oid) -> bool {
+pub fn has_row_security(table: Oid, user: Oid) -> bool {
     // SAFETY: a catalog look-up.
-    unsafe { pg_sys::check_enable_rls(table, InvalidOid, true) == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32 }
+    unsafe { pg_sys::check_enable_rls(table, user, true) == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32 }
 }
 
 /// Whether the user may SELECT all rows of a table. False if it has been dropped.
@@ -207,7 +207,7 @@ pub fn may_read(table: Oid) -> bool {
     let result = unsafe {
         pg_sys::pg_class_aclcheck_ext(table, super::current_user(), pg_sys::ACL_SELECT.into(), &raw mut is_missing)
     };
-    result == pg_sys::AclResult::ACLCHECK_OK && !has_row_security(table)
+    result == pg_sys::AclResult::ACLCHECK_OK && !has_row_security(table, super::current_user())
 }
 
 /// The type of an operator's left operand.
@@ -244,4 +244,10 @@ pub fn array_elements(constant: &pg_sys::Const) -> Option<(Type, Vec<doric_colum
                 .collect(),
         )
     })
+}
+
+/// Whether a table has the access method doric. It needs no lock.
+pub fn is_doric(table: Oid) -> bool {
+    // SAFETY: catalog look-ups; the name is a C string or null.
+    unsafe { super::c_bytes(pg_sys::get_am_name(pg_sys::get_rel_relam(table))) == b"doric" }
 }

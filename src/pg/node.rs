@@ -29,7 +29,7 @@ tagged! {
     CopyStmt = T_CopyStmt, CreateStmt = T_CreateStmt,
     CreateForeignTableStmt = T_CreateForeignTableStmt, CreateTableAsStmt = T_CreateTableAsStmt,
     CustomPath = T_CustomPath, CustomScan = T_CustomScan, CustomScanState = T_CustomScanState,
-    ExplainStmt = T_ExplainStmt, FuncExpr = T_FuncExpr, GroupingFunc = T_GroupingFunc, List = T_List, ModifyTable = T_ModifyTable,
+    ExplainStmt = T_ExplainStmt, FuncExpr = T_FuncExpr, GroupingFunc = T_GroupingFunc, IndexStmt = T_IndexStmt, List = T_List, ModifyTable = T_ModifyTable,
     NullTest = T_NullTest, OpExpr = T_OpExpr, Param = T_Param, PartitionCmd = T_PartitionCmd,
     PlaceHolderVar = T_PlaceHolderVar, Query = T_Query, RelabelType = T_RelabelType, RenameStmt = T_RenameStmt,
     ResultRelInfo = T_ResultRelInfo, RowExpr = T_RowExpr, ScalarArrayOpExpr = T_ScalarArrayOpExpr, String = T_String,

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use doric_columns::{Kind, Scalar};
 use doric_exec::Order;
 use doric_exec::aggregate::{Aggregation, Argument, Output};
-use doric_exec::expr::{Expr, Kernel};
+use doric_exec::expr::{Expr, Kernel, TextKernel};
 use pgrx::pg_sys::{self, BPCHAROID, FLOAT4OID, INT2OID, INT4OID, INT8OID, NUMERICOID};
 
 use super::compile::{Compiler, Scope, Typed, without_padding};
@@ -31,6 +31,9 @@ fn canonical(value: &Typed) -> Option<Expr> {
         Kind::Decimal { .. } => Some(value.expr.clone()),
         _ if value.data_type.equals_by_bytes() => Some(value.expr.clone()),
         _ if value.data_type.base().oid == BPCHAROID => canonical(&without_padding(value.clone())),
+        _ if value.data_type.base().oid == NUMERICOID => {
+            Some(Expr::Call(Kernel::Text(TextKernel::NumericCanonical), vec![value.expr.clone()]))
+        }
         _ => None,
     }
 }

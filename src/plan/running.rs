@@ -260,6 +260,7 @@ impl Running {
 
     /// Ends the execution. The next row starts another.
     pub fn stop(&mut self) {
+        crate::allocator::note_use(self.counters.memory_bytes.get() as usize);
         if self.execution.take().is_some() {
             // SAFETY: nothing that pointed into the memory is left, once the context has run its callbacks.
             unsafe {

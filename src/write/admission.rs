@@ -5,6 +5,7 @@ use pgrx::pg_sys;
 use super::definition::Definition;
 use super::keyed::Purpose;
 use super::request::Request;
+use crate::pg::catalog;
 use crate::pg::error::unsupported;
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 
@@ -59,7 +60,9 @@ fn has_write_trigger(table: Relation) -> bool {
 /// Rows are merged a batch at a time, so nothing may ask about them one by one.
 fn refuse_observers(table: Relation, definition: &Definition, request: Request) {
     let has_trigger = has_write_trigger(table) || has_write_trigger(*OpenRelation::open(request.target, Lock::Held));
-    if let Some(feature) = has_trigger.then_some("a trigger or foreign key").or(request.observer) {
+    // A policy that lets every row in leaves no check in the plan, but others may still guard the stored rows.
+    let security = catalog::has_row_security(request.target, request.user).then_some("row security");
+    if let Some(feature) = has_trigger.then_some("a trigger or foreign key").or(security).or(request.observer) {
         unsupported(format!("{feature} on {} table \"{}\" is", definition.model.name(), table.name())).raise();
     }
 }

@@ -37,7 +37,8 @@ pub fn run(statement: &pg_sys::CopyStmt, target: pg_sys::Oid, text: *const std::
         let (state, mut options) = (pg_sys::make_parsestate(null_mut()), pg_sys::CopyFormatOptions::default());
         (*state).p_sourcetext = text;
         let columns = node::ints(pg_sys::CopyGetAttnums(table.descriptor().raw(), table.raw(), statement.attlist));
-        if pg::catalog::has_row_security(target) || !version::may_insert(state, table.raw(), node::column_set(columns))
+        if pg::catalog::has_row_security(target, pg::current_user())
+            || !version::may_insert(state, table.raw(), node::column_set(columns))
         {
             return None;
         }

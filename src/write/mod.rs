@@ -30,11 +30,12 @@ use crate::pg::error::{Code, report};
 /// Starts to sort and encode a batch on this session's other threads.
 pub fn start_job(layout: &Arc<Layout>, batch: Batch) -> EncodeJob {
     crate::hooks::stop_threads_at_exit();
+    // Beside the batch there is its encoded form, and the next batch.
+    crate::allocator::note_use(3 * batch.bytes());
     EncodeJob::start(layout.clone(), batch, crate::store::random_segment_id(), crate::settings::threads() - 1)
 }
 
 pub fn finish_job(job: EncodeJob) -> Vec<Encoded> {
-    crate::allocator::note_heavy_use();
     let finished = job.finish(crate::pg::check_for_interrupts);
     finished.unwrap_or_else(|_| report(Code::ERRCODE_INTERNAL_ERROR, "a thread failed to encode a segment").raise())
 }

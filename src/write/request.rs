@@ -27,7 +27,7 @@ pub(super) fn observer(write: &pg_sys::ModifyTable) -> Option<&'static str> {
         (write.operation == pg_sys::CmdType::CMD_MERGE, "MERGE"),
         (write.operation == pg_sys::CmdType::CMD_UPDATE, "moving rows between partitions"),
         (write.onConflictAction != pg_sys::OnConflictAction::ONCONFLICT_NONE, "ON CONFLICT"),
-        (!write.withCheckOptionLists.is_null(), "row security or a check option"),
+        (!write.withCheckOptionLists.is_null(), "a check option"),
         (!write.returningLists.is_null(), "RETURNING"),
     ];
     features.into_iter().find(|feature| feature.0).map(|feature| feature.1)

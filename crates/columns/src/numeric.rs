@@ -2,6 +2,8 @@
 //!
 //! A `numeric` is a header and base-10000 digits, most significant first; `weight` is the power of the first digit.
 
+use std::cmp::Ordering;
+
 /// Special values, placed so that integer order is `numeric` order.
 pub const NAN: i64 = i64::MAX;
 pub const INFINITY: i64 = i64::MAX - 1;
@@ -62,16 +64,81 @@ pub fn write_wide(value: i128, scale: u8, out: &mut Vec<u8>) {
     out.extend(digits[trailing_zeros..count].iter().rev().flat_map(|digit| digit.to_le_bytes()));
 }
 
+/// A finite `numeric`. Its digits have no zeros at either end.
+struct Finite<'a> {
+    negative: bool,
+    scale: u16,
+    weight: i16,
+    digits: &'a [[u8; 2]],
+}
+
+/// The parts of a `numeric`, or the special value that it is. Bytes that are neither count as NaN.
+fn parse(bytes: &[u8]) -> Result<Finite<'_>, i64> {
+    let (header, digits) = bytes.as_chunks::<2>().0.split_first().ok_or(NAN)?;
+    let header = u16::from_le_bytes(*header);
+    match header & FORM {
+        FORM => Err(SPECIALS.iter().find(|special| special.1 == header).map_or(NAN, |special| special.0)),
+        SHORT => Ok(Finite {
+            negative: header & SHORT_NEGATIVE != 0,
+            scale: header >> 7 & 0x3F,
+            weight: (header << 9).cast_signed() >> 9,
+            digits,
+        }),
+        form => {
+            let (weight, digits) = digits.split_first().ok_or(NAN)?;
+            Ok(Finite {
+                negative: form == LONG_NEGATIVE,
+                scale: header & !FORM,
+                weight: i16::from_le_bytes(*weight),
+                digits,
+            })
+        }
+    }
+}
+
+/// Compares two `numeric`s by value.
+pub fn compare(left: &[u8], right: &[u8]) -> Ordering {
+    let class = |value: &Result<Finite, i64>| match value {
+        Ok(finite) if finite.digits.is_empty() => 0,
+        Ok(finite) => {
+            if finite.negative {
+                -1
+            } else {
+                1
+            }
+        }
+        Err(special) => *special,
+    };
+    let (left, right) = (parse(left), parse(right));
+    class(&left).cmp(&class(&right)).then_with(|| {
+        let (Ok(left), Ok(right)) = (left, right) else { return Ordering::Equal };
+        let digit = |digit: &[u8; 2]| u16::from_le_bytes(*digit);
+        let magnitude = left
+            .weight
+            .cmp(&right.weight)
+            .then_with(|| left.digits.iter().map(digit).cmp(right.digits.iter().map(digit)));
+        if left.negative { magnitude.reverse() } else { magnitude }
+    })
+}
+
+/// Appends bytes that are the same for just the `numeric`s of equal value.
+pub fn write_canonical(bytes: &[u8], out: &mut Vec<u8>) {
+    match parse(bytes) {
+        Ok(finite) => out.extend(
+            [u8::from(finite.negative)].iter().chain(&finite.weight.to_le_bytes()).chain(finite.digits.as_flattened()),
+        ),
+        Err(special) => out.extend(special.to_le_bytes()),
+    }
+}
+
 /// The value times `10^scale`, and that scale: the number of digits shown after the point.
 /// `None` when it needs more than [`MAX_PRECISION`] digits.
 pub fn read(bytes: &[u8]) -> Option<(i64, u8)> {
-    let mut words = bytes.as_chunks::<2>().0.iter().map(|word| u16::from_le_bytes(*word));
-    let header = words.next()?;
-    let (negative, scale, weight) = match header & FORM {
-        FORM => return SPECIALS.iter().find(|special| special.1 == header).map(|special| (special.0, 0)),
-        SHORT => (header & SHORT_NEGATIVE != 0, header >> 7 & 0x3F, (header << 9).cast_signed() >> 9),
-        form => (form == LONG_NEGATIVE, header & !FORM, words.next()?.cast_signed()),
+    let Finite { negative, scale, weight, digits } = match parse(bytes) {
+        Ok(finite) => finite,
+        Err(special) => return Some((special, 0)),
     };
+    let words = digits.iter().map(|digit| u16::from_le_bytes(*digit));
     if scale > MAX_PRECISION.into() || words.len() > 7 {
         return None;
     }

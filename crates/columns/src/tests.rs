@@ -218,7 +218,8 @@ fn a_flipped_bit_names_its_page() {
 fn marks_cover_their_rows_and_fit_a_page() {
     let mut random = Rng::with_seed(5);
     for share in [0.001, 0.07, 1.0] {
-        let place = |row: u32| Place { id: u64::from(row) + 777, position: (row % 5 > 0).then_some((1, row)) };
+        let place =
+            |row: u32| Place { id: u64::from(row) + 777, position: (!row.is_multiple_of(5)).then_some((1, row)) };
         let places: Vec<Place> = (0..65_536).filter(|_| random.f64() < share).map(place).collect();
         let marks = Mark::covering(places.clone());
         let ids: BTreeSet<u64> = marks.iter().flat_map(|mark| mark.ids.iter()).collect();

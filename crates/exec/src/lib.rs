@@ -22,7 +22,7 @@ use doric_columns::segment::Header;
 use doric_columns::{Batch, Part, Vector};
 
 pub use error::{Error, Result};
-pub use order::{Collator, Order};
+pub use order::{Collator, Order, trim_padding};
 
 /// A table as one snapshot sees it, and the server around it.
 pub trait Table {

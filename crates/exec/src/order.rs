@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use doric_columns::{Value, float};
+use doric_columns::{Value, float, numeric};
 
 /// A collation that any thread may use. It calls two strings equal only if their bytes are.
 pub trait Collator: Send + Sync + std::fmt::Debug {
@@ -17,6 +17,15 @@ pub enum Order {
     /// As storage order, but the two zeros are equal.
     Float,
     Collated(Arc<dyn Collator>),
+    /// The bytes of `numeric`s, by value.
+    Numeric,
+    /// An order of strings in which trailing spaces do not count.
+    Padded(Box<Order>),
+}
+
+/// A `char(n)` value without its trailing spaces.
+pub fn trim_padding(string: &[u8]) -> &[u8] {
+    &string[..string.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)]
 }
 
 impl Order {
@@ -25,6 +34,10 @@ impl Order {
         match (self, left, right) {
             (Self::Float, Value::Int(left), Value::Int(right)) => float::canonical(left).cmp(&float::canonical(right)),
             (Self::Collated(collator), Value::Bytes(left), Value::Bytes(right)) => collator.compare(left, right),
+            (Self::Numeric, Value::Bytes(left), Value::Bytes(right)) => numeric::compare(left, right),
+            (Self::Padded(order), Value::Bytes(left), Value::Bytes(right)) => {
+                order.compare(Value::Bytes(trim_padding(left)), Value::Bytes(trim_padding(right)))
+            }
             _ => left.cmp(&right),
         }
     }

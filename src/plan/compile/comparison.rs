@@ -1,8 +1,8 @@
 //! Comparisons. One with a constant becomes a range or a set, which bounds and encoded data can answer.
 
 use doric_columns::{Kind, Scalar, Value, float, numeric};
-use doric_exec::Order;
 use doric_exec::expr::{Accepts, Expr, Kernel, TextKernel};
+use doric_exec::{Order, trim_padding};
 use pgrx::pg_sys::{self, BPCHAROID, DATEOID, INT2OID, INT4OID, INT8OID, NUMERICOID, TIMESTAMPOID, TIMESTAMPTZOID};
 
 use super::conditional::not;
@@ -115,10 +115,7 @@ impl Position {
 pub fn without_padding(value: Typed) -> Typed {
     let data_type = Type { oid: pg_sys::TEXTOID, modifier: -1, ..value.data_type };
     let expr = match value.expr {
-        Expr::Const(kind, Scalar::Bytes(bytes)) => Expr::Const(
-            kind,
-            Scalar::Bytes(bytes[..bytes.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)].into()),
-        ),
+        Expr::Const(kind, Scalar::Bytes(bytes)) => Expr::Const(kind, Scalar::Bytes(trim_padding(&bytes).into())),
         null @ Expr::Const(..) => null,
         other => Expr::Call(Kernel::Text(TextKernel::TrimPadding), vec![other]),
     };
@@ -190,7 +187,7 @@ impl Compiler {
         match other.value() {
             Some(Value::Null) if !value.expr.can_fail() => Some(Expr::Const(Kind::Int, Scalar::Null)),
             Some(Value::Null) => None,
-            Some(_) if value.codec.kind == Kind::Bytes && comparison.is_equality() => {
+            Some(_) if value.codec.kind == Kind::Bytes && comparison.is_equality() && value.oid() != NUMERICOID => {
                 let test = Expr::InSet { set: Comparison::members(&value, &other)?, value: Box::new(value.expr) };
                 Some(if accepts.equal { test } else { not(test) })
             }
@@ -206,7 +203,8 @@ impl Compiler {
                 let by_bytes = same_form && Comparison::equal_by_bytes(&value, &other);
                 let are_numbers = same_form
                     && (!matches!(value.codec.kind, Kind::Int | Kind::Bytes)
-                        || (is_integer(value.oid()) && is_integer(other.oid())));
+                        || (is_integer(value.oid()) && is_integer(other.oid()))
+                        || [value.oid(), other.oid()] == [NUMERICOID; 2]);
                 let order = if by_bytes && comparison.is_equality() {
                     Order::Storage
                 } else {

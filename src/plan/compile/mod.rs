@@ -129,6 +129,10 @@ impl Compiler {
             (Kind::Float, _) => Some(Order::Float),
             (Kind::Decimal { .. }, _) => Some(Order::Storage),
             (_, pg_sys::TEXTOID | pg_sys::VARCHAROID) => collation::order(value.data_type.collation),
+            (_, pg_sys::BPCHAROID) => {
+                collation::order(value.data_type.collation).map(|order| Order::Padded(order.into()))
+            }
+            (_, pg_sys::NUMERICOID) => Some(Order::Numeric),
             (_, oid) => ORDERED_IN_STORAGE.contains(&oid).then_some(Order::Storage),
         }
     }

@@ -15,7 +15,8 @@ use crate::{Error, Result};
 
 #[derive(Debug)]
 pub struct Memory {
-    unreserved: AtomicUsize,
+    limit: usize,
+    reserved: AtomicUsize,
     path: PathBuf,
     file: OnceCell<File>,
     file_bytes: AtomicU64,
@@ -37,7 +38,8 @@ impl Memory {
     /// The file at `path` is made when needed and unlinked at once, so nothing can leave it behind.
     pub fn new(bytes: usize, path: PathBuf, file_limit: u64) -> Self {
         Self {
-            unreserved: AtomicUsize::new(bytes),
+            limit: bytes,
+            reserved: AtomicUsize::new(0),
             path,
             file: OnceCell::new(),
             file_bytes: AtomicU64::new(0),
@@ -45,12 +47,18 @@ impl Memory {
         }
     }
 
+    pub(super) fn reserved_bytes(&self) -> u64 {
+        self.reserved.load(Relaxed) as u64
+    }
+
     pub(super) fn spilled_bytes(&self) -> u64 {
         self.file_bytes.load(Relaxed)
     }
 
     pub(super) fn reserve(&self, bytes: usize) -> bool {
-        self.unreserved.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok()
+        self.reserved
+            .fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|&used| used <= self.limit))
+            .is_ok()
     }
 
     fn file(&self) -> Result<&File> {

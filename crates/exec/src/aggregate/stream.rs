@@ -221,6 +221,7 @@ impl GroupStream {
             threads::run(context.table, &mut mains[..threads], |_| tasks.next(), feed, feed)?;
         }
         let partitions = partitions_of(context, mains)?;
+        counters.memory_bytes.update(|bytes| bytes.max(plan.memory.reserved_bytes()));
         counters.spilled_bytes.update(|bytes| bytes + plan.memory.spilled_bytes());
         Ok(partitions)
     }

@@ -34,6 +34,8 @@ pub struct Counters {
     pub segments_skipped: Cell<u64>,
     pub segments_summarized: Cell<u64>,
     pub rows_skipped_by_prefix: Cell<u64>,
+    /// The most that partial groups have taken in memory.
+    pub memory_bytes: Cell<u64>,
     pub spilled_bytes: Cell<u64>,
     pub threads: Cell<u64>,
 }

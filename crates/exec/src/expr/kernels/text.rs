@@ -1,6 +1,8 @@
 //! Functions of strings. None can fail, so each runs once per dictionary entry.
 
-use doric_columns::{Strings, Values};
+use doric_columns::{Strings, Values, numeric};
+
+use crate::trim_padding;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TextKernel {
@@ -8,6 +10,8 @@ pub enum TextKernel {
     Utf8Length,
     /// Drops trailing spaces, which do not count in `char(n)`.
     TrimPadding,
+    /// Bytes that are the same for just the `numeric`s of equal value.
+    NumericCanonical,
     AsciiLower,
     AsciiUpper,
     /// At most `take` UTF-8 characters after the first `skip`.
@@ -54,9 +58,8 @@ impl TextKernel {
         match self {
             Self::ByteLength => Values::Int(strings.map(|string| string.len() as i64).into()),
             Self::Utf8Length => Values::Int(utf8_lengths(strings).into()),
-            Self::TrimPadding => rewrite(strings, |string, out| {
-                out.extend_from_slice(&string[..string.iter().rposition(|&byte| byte != b' ').map_or(0, |at| at + 1)]);
-            }),
+            Self::TrimPadding => rewrite(strings, |string, out| out.extend_from_slice(trim_padding(string))),
+            Self::NumericCanonical => rewrite(strings, numeric::write_canonical),
             Self::AsciiLower => rewrite(strings, |string, out| out.extend(string.iter().map(u8::to_ascii_lowercase))),
             Self::AsciiUpper => rewrite(strings, |string, out| out.extend(string.iter().map(u8::to_ascii_uppercase))),
             Self::Utf8Slice { skip, take } => rewrite(strings, |string, out| {
