@@ -22,6 +22,8 @@ pub fn define() {
     int(c"doric.threads", help, &THREADS, 0, MAX_THREADS, GucFlags::EXPLAIN);
     let help = c"Sets the memory that a query or load may use before it writes to disk.";
     int(c"doric.work_mem", help, &WORK_MEM_KB, 1 << 10, i32::MAX, GucFlags::UNIT_KB | GucFlags::EXPLAIN);
+    // SAFETY: the prefix is static. With it reserved, a setting that doric lacks is an error and not ignored.
+    unsafe { pg_sys::MarkGUCPrefixReserved(c"doric".as_ptr()) };
 }
 
 pub fn vectorize() -> bool {

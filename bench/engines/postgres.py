@@ -26,7 +26,7 @@ SETTINGS = (
 
 
 class Postgres(Engine):
-    settings: tuple[str, ...]
+    settings: tuple[str, ...] = ()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -80,8 +80,6 @@ class Heap(Postgres):
 
 
 class Doric(Postgres):
-    # The queries see the table as COPY left it.
-    settings = ("doric.autocompact=off",)
     options = f"duplicate_key = '{KEY}'"
 
     def create_table(self) -> None:

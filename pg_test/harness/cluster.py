@@ -21,7 +21,6 @@ _SERVER_SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "server"
 _SETTINGS = {
     # Tests lay out runs and hold snapshots on purpose, so nothing may work behind their backs.
     "autovacuum": "off",
-    "doric.autocompact": "off",
     # A killed process loses nothing that the kernel already holds.
     "fsync": "off",
     "jit": "off",

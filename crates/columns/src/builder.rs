@@ -69,12 +69,15 @@ impl VectorBuilder {
                 bytes.extend_from_slice(&entries.value_data()[offsets[0] as usize..offsets[rows.len()] as usize]);
                 self.words.extend(offsets[1..].iter().map(|offset| offset + shift));
             }
-            (Values::Bytes(strings), Some(bytes)) => self.words.extend(rows.clone().map(|row| {
-                if !vector.is_null(row) {
-                    bytes.extend_from_slice(strings.get(row));
-                }
-                bytes.len() as i64
-            })),
+            (Values::Bytes(strings), Some(bytes)) => {
+                let string = |row: usize| if vector.is_null(row) { &[] } else { strings.get(row) };
+                // Growing by doubling would copy the bytes again, and leave up to half the memory unused.
+                bytes.reserve(rows.clone().map(|row| string(row).len()).sum());
+                self.words.extend(rows.clone().map(|row| {
+                    bytes.extend_from_slice(string(row));
+                    bytes.len() as i64
+                }));
+            }
             _ => panic!("a vector does not match its column"),
         }
         match vector.some_nulls() {

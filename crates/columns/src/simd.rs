@@ -60,6 +60,11 @@ pub fn any<A: Copy, B: Copy>(left: &[A], right: &[B], test: impl Fn(A, B) -> boo
     found
 }
 
+/// Whether any value satisfies `test`.
+pub fn contains<A: Copy>(values: &[A], test: impl Fn(A) -> bool) -> bool {
+    any(values, values, |value, _| test(value))
+}
+
 /// The least and greatest value; `(MAX, MIN)` for none.
 pub fn bounds(values: &[i64]) -> (i64, i64) {
     fold(values, (i64::MAX, i64::MIN), |(min, max), value| (min.min(value), max.max(value)))

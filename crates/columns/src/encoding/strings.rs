@@ -89,12 +89,21 @@ fn shared_prefixes(entries: &[&[u8]], group_entries: usize) -> Vec<i64> {
     (0..entries.len()).map(shared).collect()
 }
 
-/// Copies `length` bytes to `target` and may write over what follows: a copy of a fixed size needs no call.
+/// Appends one entry at `at` to the one before it, which starts at `previous`. It may write over what follows:
+/// copies of a fixed size need no call.
 #[inline(always)]
-fn copy_short(target: &mut [u8], source: &[u8], length: usize) {
-    match (target.first_chunk_mut::<SLACK>(), source.first_chunk::<SLACK>()) {
-        (Some(target), Some(source)) if length <= SLACK => *target = *source,
-        _ => target[..length].copy_from_slice(&source[..length]),
+fn join_prefix(out: &mut [u8], previous: usize, at: usize, shared: usize, suffix: &[u8], suffix_length: usize) {
+    #[inline(never)]
+    fn of_any_length(out: &mut [u8], previous: usize, at: usize, shared: usize, suffix: &[u8]) {
+        out.copy_within(previous..previous + shared, at);
+        out[at + shared..][..suffix.len()].copy_from_slice(suffix);
+    }
+    match (out[previous..].first_chunk::<SLACK>().copied(), suffix.first_chunk::<SLACK>()) {
+        (Some(prefix), Some(suffix)) if shared.max(suffix_length) <= SLACK => {
+            out[at..at + SLACK].copy_from_slice(&prefix);
+            out[at + shared..at + shared + SLACK].copy_from_slice(suffix);
+        }
+        _ => of_any_length(out, previous, at, shared, &suffix[..suffix_length]),
     }
 }
 
@@ -105,11 +114,7 @@ fn join_prefixes(lengths: &[i64], shared: &[i64], mut suffixes: &[u8], out: &mut
     for (&length, &shared) in lengths.iter().zip(shared) {
         let (length, shared) = (length as usize, shared as usize);
         ensure(shared <= length.min(previous), "a string shares more than its neighbour has")?;
-        match shared <= SLACK {
-            true => out.copy_within(at - previous..at - previous + SLACK, at),
-            false => out.copy_within(at - previous..at - previous + shared, at),
-        }
-        copy_short(&mut out[at + shared..], suffixes, length - shared);
+        join_prefix(out, at - previous, at, shared, suffixes, length - shared);
         (at, previous, suffixes) = (at + length, length, &suffixes[length - shared..]);
     }
     out.truncate(at);

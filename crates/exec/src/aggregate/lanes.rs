@@ -99,18 +99,17 @@ impl Lane {
     pub fn contribution(&self, argument: &Vector) -> Contribution {
         let nulls = argument.some_nulls();
         let mapped = |values: Vec<i64>| from_ints(fill_nulls(values, nulls, self.int_identity()));
-        let any = |test: fn(i64) -> bool| simd::any(argument.ints(), argument.ints(), |value, _| test(value));
         match self.role {
             Role::Rows => Contribution::Ones,
             Role::Nulls if nulls.is_some() => from_ints(fill_nulls(vec![0; argument.rows()], nulls, 1)),
             Role::Extreme(_) if self.order.is_some() => Contribution::Values(argument.clone()),
             Role::Sum | Role::Extreme(_) => from_ints(argument.ints_or(self.int_identity())),
             Role::FloatSum { .. } => mapped(simd::map(argument.ints(), |value| float_bits(float::from_ordered(value)))),
-            Role::Specials if simd::any(argument.ints(), argument.ints(), |value, _| numeric::is_special(value)) => {
+            Role::Specials if simd::contains(argument.ints(), numeric::is_special) => {
                 let flag = |value| SPECIAL_FLAGS.iter().find(|flag| flag.0 == value).map_or(0, |flag| flag.1);
                 mapped(simd::map(argument.ints(), flag))
             }
-            Role::Squares if any(|value| float::from_ordered(value).abs() > HUGE) => {
+            Role::Squares if simd::contains(argument.ints(), |value| float::from_ordered(value).abs() > HUGE) => {
                 mapped(simd::map(argument.ints(), |value| {
                     float_bits((float::from_ordered(value) * SQUARE_SCALE).powi(2))
                 }))
@@ -198,6 +197,10 @@ fn add_floats(state: &mut [i64], targets: Targets, values: &[i64], round: impl F
     });
     match partial_sums.filter(|sums| sums.iter().all(|sum| sum.is_finite())) {
         Some(sums) => state[0] = sums.map(float_bits).iter().chain(rest).fold(state[0], |sum, &value| add(sum, value)),
+        // No sum, however great, overflows from a term that is far below its last digit.
+        None if !simd::contains(values, |value| bits_float(value).abs() > 1e30) => {
+            combine(state, targets, values, |sum, value| float_bits(round(bits_float(sum) + bits_float(value))));
+        }
         None => combine(state, targets, values, add),
     }
     if overflowed.get() { Err(Error::FloatOverflow) } else { Ok(()) }

@@ -1,6 +1,6 @@
 //! Functions of strings. None can fail, so each runs once per dictionary entry.
 
-use doric_columns::{Strings, Values, numeric};
+use doric_columns::{Strings, Values, numeric, simd};
 
 use crate::trim_padding;
 
@@ -32,13 +32,23 @@ fn characters(string: &[u8], count: usize) -> usize {
 }
 
 fn utf8_lengths(strings: &Strings) -> Vec<i64> {
-    if strings.entries.value_offsets().len() <= strings.rows() + 1 && strings.entries.value_data().is_ascii() {
-        return strings.map(|string| string.len() as i64);
+    let offsets = strings.entries.value_offsets();
+    if offsets.len() > strings.rows() + 1 {
+        return strings.map(|string| string.iter().filter(|&&byte| starts_character(byte)).count() as i64);
     }
-    strings.map(|string| match string.is_ascii() {
-        true => string.len() as i64,
-        false => string.iter().filter(|&&byte| starts_character(byte)).count() as i64,
-    })
+    // One pass over all the bytes marks the characters. An entry's length is then a difference of two counts.
+    let bytes = &strings.entries.value_data()[offsets[0] as usize..offsets[offsets.len() - 1] as usize];
+    let mut words = vec![u64::MAX; bytes.len() / 64 + 1];
+    simd::keep(&mut words, bytes, starts_character);
+    let counts =
+        words.iter().scan(0, |count, word| Some(std::mem::replace(count, *count + i64::from(word.count_ones()))));
+    let before_word: Vec<i64> = counts.collect();
+    let before = simd::map(offsets, |offset| {
+        let at = (offset - offsets[0]) as usize;
+        before_word[at / 64] + i64::from((words[at / 64] & ((1 << (at % 64)) - 1)).count_ones())
+    });
+    let lengths = simd::zip(&before[1..], &before, |end, start| end - start);
+    strings.codes.as_ref().map(|codes| simd::gather(&lengths, codes)).unwrap_or(lengths)
 }
 
 /// New strings, with the same codes if rows share entries.

@@ -173,7 +173,7 @@ impl TimeKernel {
             Operands { left: values, right: &results, nulls: argument.some_nulls() }.refuse(is_wrong, error)?;
         }
         let mut nulls = argument.nulls.clone();
-        if simd::any(values, values, |value, _| is_infinite(value)) {
+        if simd::contains(values, is_infinite) {
             let infinities = match self {
                 Self::Truncate { .. } | Self::ToTimestamp { .. } => Some(TIMESTAMP_INFINITIES),
                 Self::ToDate { .. } => Some(DATE_INFINITIES),
