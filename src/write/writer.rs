@@ -95,8 +95,7 @@ impl Writer {
     /// Starts to write the buffer. It is published by the next call of this or of [`Self::flush`].
     pub fn start_flush(&mut self) {
         if self.buffer.rows > 0 {
-            let empty = BatchBuilder::new(&self.definition.layout.fields[..self.definition.columns.len()]);
-            self.queued.push(std::mem::replace(&mut self.buffer, empty).finish());
+            self.queued.push(self.buffer.take());
             self.buffered_bytes = 0;
         }
         let current = crate::pg::current_subtransaction();

@@ -21,6 +21,15 @@ impl VectorBuilder {
         Self { words: if bytes.is_some() { vec![0] } else { Vec::new() }, bytes, nulls: NullBufferBuilder::new(0) }
     }
 
+    /// An empty builder with room for a little more than this one holds.
+    fn like(&self) -> Self {
+        let room = |length: usize| length + length / 8;
+        let mut words = Vec::with_capacity(room(self.words.len()));
+        let bytes = self.bytes.as_ref().map(|bytes| Vec::with_capacity(room(bytes.len())));
+        words.extend(bytes.is_some().then_some(0));
+        Self { words, bytes, nulls: NullBufferBuilder::new(0) }
+    }
+
     pub fn rows(&self) -> usize {
         self.words.len() - usize::from(self.bytes.is_some())
     }
@@ -125,7 +134,10 @@ impl BatchBuilder {
         self.columns.iter().map(VectorBuilder::bytes).sum()
     }
 
-    pub fn finish(self) -> Batch {
-        Batch { rows: self.rows, columns: self.columns.into_iter().map(VectorBuilder::finish).collect() }
+    /// Takes the rows so far, and makes room for as many again, so that the next batch is not copied as it grows.
+    pub fn take(&mut self) -> Batch {
+        let next = Self { rows: 0, columns: self.columns.iter().map(VectorBuilder::like).collect() };
+        let Self { rows, columns } = std::mem::replace(self, next);
+        Batch { rows, columns: columns.into_iter().map(VectorBuilder::finish).collect() }
     }
 }
