@@ -2,7 +2,6 @@
 
 import random
 import re
-import re
 from dataclasses import dataclass
 
 from harness.outcome import Latitude

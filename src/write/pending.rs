@@ -109,15 +109,18 @@ pub unsafe fn push(writer: &Shared, slot: *mut pg_sys::TupleTableSlot) {
         return;
     }
     let own = writers_where(|_, own| own == depth());
-    let buffered = || own.iter().map(|writer| writer.borrow().buffered_bytes).sum();
-    if buffered() >= settings::load_buffer()
+    let buffered = |writers: &[Shared]| {
+        writers.iter().filter_map(|writer| Some(writer.try_borrow().ok()?.buffered_bytes)).sum::<usize>()
+    };
+    if buffered(&own) >= settings::load_buffer()
         && let Some(largest) = own.iter().max_by_key(|writer| writer.borrow().buffered_bytes)
     {
         // Only one batch is in flight at a time, however many partitions are being loaded.
         own.iter().for_each(|writer| writer.borrow_mut().publish());
         largest.borrow_mut().start_flush();
     }
-    BUFFERED.set(buffered());
+    // The buffers of outer statements still count, so that their next row finds them full.
+    BUFFERED.set(buffered(&writers_where(|_, _| true)));
 }
 
 /// The access method's insert.
