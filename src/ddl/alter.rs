@@ -95,16 +95,16 @@ impl Change {
         }
         reloptions::store(self.table, &self.settings);
         validate::table(*table);
-        if let Some(before) = self.before.as_ref().filter(|before| table.is_doric() && before.model.merges()) {
-            Definition::of(*table).refuse_invented_sums(*table, before);
+        if !table.is_doric() {
+            return;
         }
-        if table.is_doric() && was_rewritten {
-            check_merged_rows(*table);
+        let after = Definition::of(*table);
+        if let Some(before) = self.before.as_ref().filter(|before| before.model.merges()) {
+            after.refuse_invented_sums(*table, before);
         }
-        if table.is_doric()
-            && !was_rewritten
-            && self.before.is_none_or(|before| !before.has_arrangement_of(&Definition::of(*table)))
-        {
+        if was_rewritten {
+            check_merged_rows(*table, &after);
+        } else if self.before.is_none_or(|before| !before.has_arrangement_of(&after)) {
             // SAFETY: the table is open. It raises an error if a query of this session is still reading it.
             unsafe { pg_sys::CheckTableNotInUse(table.raw(), c"ALTER TABLE".as_ptr()) };
             rebuild(*table);

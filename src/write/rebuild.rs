@@ -32,8 +32,7 @@ pub fn rebuild(table: Relation) {
 }
 
 /// A rewrite checks each row before it is merged, into a file that has no constraints. This checks the merged rows.
-pub fn check_merged_rows(table: Relation) {
-    let definition = Definition::of(table);
+pub fn check_merged_rows(table: Relation, definition: &Definition) {
     if definition.model == Model::Aggregate {
         let (snapshot, executor) = (Snapshot::latest(), Executor::new());
         let contents = Contents::load(Store::of(table), &snapshot);
