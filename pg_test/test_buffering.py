@@ -2,8 +2,9 @@
 
 import pytest
 
-from harness import ledger
+from harness import ledger, shapes
 from harness.outcome import IN_ORDER
+from harness.shapes import Shape
 from harness.table import Model, Table
 from harness.twin import Twin
 
@@ -159,5 +160,65 @@ def test_returning_on_a_duplicate_table(twin: Twin, count: int) -> None:
         f"""WITH one AS ({ledger.insert(1, count)} RETURNING k),
                  other AS (INSERT INTO t SELECT -k FROM one RETURNING k)
             SELECT sum(k), (SELECT count(*) FROM t) FROM other"""
+    )
+    twin.assert_intact()
+
+
+@shapes.each(*shapes.FEW)
+def test_a_cursor_sees_earlier_changes_and_no_later_ones(twin: Twin, shape: Shape) -> None:
+    shape.create(twin)
+    queries = ["SELECT * FROM t", "SELECT * FROM t WHERE k = 5", "SELECT * FROM t FOR UPDATE"]
+    changes = [
+        "UPDATE t SET amount = -1 WHERE k = 5",
+        "UPDATE t SET amount = amount + 1 WHERE k > 20",
+        "DELETE FROM t WHERE k % 5 = 0",
+    ]
+    twin.run("BEGIN")
+    for n, change in enumerate(changes):
+        twin.run(change)
+        twin.run(*(f"DECLARE c{n}_{m} CURSOR FOR {query}" for m, query in enumerate(queries)))
+    twin.compact()
+    for n in range(len(changes)):
+        for m in range(len(queries)):
+            twin.assert_same(f"FETCH ALL c{n}_{m}")
+
+
+@shapes.each(*shapes.FEW, shapes.WITH_PRIMARY_KEY[1])
+def test_an_exception_block_inside_a_change_spares_the_outer_rows(twin: Twin, shape: Shape) -> None:
+    shape.create(twin)
+    twin.run(
+        """CREATE FUNCTION attempt(n int) RETURNS int LANGUAGE plpgsql AS $$
+           BEGIN
+               UPDATE t SET amount = amount + 1 WHERE k = 1000;
+               RETURN 10 / (n % 3);
+           EXCEPTION WHEN division_by_zero THEN
+               RETURN -1;
+           END $$"""
+    )
+    twin.assert_same_change(
+        "UPDATE t SET amount = attempt(k) WHERE k < 30",
+        "DELETE FROM t WHERE CASE WHEN k < 30 THEN attempt(k) <> 5 END",
+    )
+    twin.assert_intact()
+
+
+@shapes.each(*shapes.FEW)
+@pytest.mark.parametrize(
+    "command", ["TRUNCATE t", "DROP TABLE t", "CREATE UNIQUE INDEX ON t (note)"]
+)
+def test_ddl_straight_after_changes(twin: Twin, shape: Shape, command: str) -> None:
+    shape.create(twin)
+    twin.run(
+        f"""DO $$ BEGIN
+                UPDATE t SET amount = -1 WHERE k > 5;
+                DELETE FROM t WHERE k = 1;
+                PERFORM FROM t WHERE k = 2 FOR UPDATE;
+                BEGIN
+                    {command};
+                    PERFORM 1 / 0;
+                EXCEPTION WHEN division_by_zero THEN
+                    UPDATE t SET amount = amount - 1 WHERE k < 9;
+                END;
+            END $$"""
     )
     twin.assert_intact()

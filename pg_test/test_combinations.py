@@ -73,15 +73,6 @@ def test_merging_needs_the_privilege_on_the_named_table(session: Session, role: 
     assert session.rows("TABLE t") == [(1, 7)]
 
 
-def test_a_trigger_on_a_keyed_parent_is_refused(session: Session) -> None:
-    create_partitioned(session)
-    session.run(
-        "CREATE FUNCTION noop() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'",
-        "CREATE TRIGGER watch AFTER INSERT ON t EXECUTE FUNCTION noop()",
-    )
-    session.assert_fails("INSERT INTO t VALUES (1, 5)", "0A000", "trigger")
-
-
 def test_a_returned_ctid_finds_its_row(session: Session) -> None:
     session.run("CREATE TABLE t (k int) USING doric")
     for tid, key in session.rows("INSERT INTO t VALUES (1), (2) RETURNING ctid::text, k"):

@@ -7,7 +7,9 @@ import pytest
 from harness import ledger, sqlstate
 from harness.inspection import assert_sound
 from harness.interleaving import start_blocked
+from harness.outcome import Failure
 from harness.seed import seeded
+from harness.session import Session
 from harness.table import Model
 from harness.twin import Twin
 from harness.workspace import Workspace
@@ -140,10 +142,16 @@ def test_racing_writers_and_compaction_lose_nothing(workspace: Workspace, twin: 
         first = rng.randrange(2000)
         return ledger.insert(first, first + rng.choice([0, 5, 50, 1500]))
 
+    def play(session: Session, script: list[str]) -> None:
+        for statement in script:
+            # Writers that share several keys may deadlock, as on heap.
+            while isinstance(outcome := session.outcome(statement), Failure):
+                assert outcome.sqlstate == sqlstate.DEADLOCK_DETECTED, outcome
+
     writers = [[draw_insert() for _ in range(25)] for _ in range(3)]
     scripts = [*writers, ["CALL doric.compact('t')", "VACUUM t"] * 10]
     with ThreadPoolExecutor(len(scripts)) as pool:
-        for future in [pool.submit(workspace.connect().run, *script) for script in scripts]:
+        for future in [pool.submit(play, workspace.connect(), script) for script in scripts]:
             future.result()
 
     for script in writers:

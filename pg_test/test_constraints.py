@@ -81,8 +81,7 @@ def test_a_duplicate_table_may_reference_a_heap_table(twin: Twin) -> None:
     twin.run(ledger.insert(1, 3000), "DELETE FROM parent WHERE k = 3001")
     for statement in (ledger.insert(3001, 3001), ledger.insert(1, 3001)):
         twin.assert_both_fail(statement, sqlstate.FOREIGN_KEY_VIOLATION)
-    # PostgreSQL locks the referencing row that it finds, so the refusal is that of row locks.
-    twin.doric.assert_fails("DELETE FROM parent WHERE k = 7", sqlstate.FEATURE_NOT_SUPPORTED)
+    twin.assert_both_fail("DELETE FROM parent WHERE k = 7", sqlstate.FOREIGN_KEY_VIOLATION)
     twin.assert_intact()
 
 
