@@ -1,4 +1,4 @@
-"""The command-line options that both benchmarks take."""
+"""The command-line options that all benchmarks take."""
 
 import argparse
 from pathlib import Path
@@ -29,7 +29,7 @@ def common_parser(description: str | None, default_rows: int) -> argparse.Argume
         required=True,
         help="where the CSV file and the databases go",
     )
-    parser.add_argument("--rows", type=_positive, default=default_rows, help="default: %(default)s")
+    parser.add_argument("--rows", type=positive, default=default_rows, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=1, help="default: %(default)s")
     parser.add_argument(
         "--set",
@@ -42,7 +42,7 @@ def common_parser(description: str | None, default_rows: int) -> argparse.Argume
     return parser
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text} is not a positive whole number")
     return int(text)

@@ -193,6 +193,23 @@ install_release_build() {
     done
 }
 
+# Installs a release build, unless SKIP_INSTALL is set: then cargo does not run. Sets $PG_CONFIG.
+set_up_release_build() {
+    if [[ -z ${SKIP_INSTALL:-} ]]; then
+        set_up_build
+        install_release_build
+        return
+    fi
+    if [[ -z ${PG_CONFIG:-} ]]; then
+        PG_CONFIG=$tools/pg$pg_major/bin/pg_config
+        [[ -x $PG_CONFIG ]] || PG_CONFIG=$(pgrx_setting "$tools/pgrx" "pg$pg_major")
+    fi
+    [[ -n $PG_CONFIG && -e $("$PG_CONFIG" --sharedir)/extension/doric.control ]] ||
+        die "doric is not installed in that PostgreSQL: try again without SKIP_INSTALL"
+    PG_CONFIG=$(absolute_path "$(command -v "$PG_CONFIG")")
+    export PG_CONFIG
+}
+
 create_virtual_environment() {
     local python=python3 suitable='import ensurepip, sys; sys.exit(sys.version_info < (3, 11))'
     if ! $python -c "$suitable" 2>/dev/null; then

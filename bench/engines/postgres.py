@@ -2,9 +2,10 @@
 
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import psycopg
 
@@ -18,11 +19,35 @@ SETTINGS = (
     "maintenance_work_mem=1GB",
     "jit=off",
     f"max_parallel_workers_per_gather={CORES}",
-    # Background work would disturb the timings.
     "max_wal_size=16GB",
-    "checkpoint_timeout=1h",
-    "autovacuum=off",
 )
+# Background work would disturb the timings of queries.
+QUIET_SETTINGS = ("checkpoint_timeout=1h", "autovacuum=off", "doric.autocompact=off")
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+
+def connect(directory: Path) -> Connection:
+    return psycopg.connect(
+        host=str(directory), port=5432, user="postgres", autocommit=True, prepare_threshold=None
+    )
+
+
+@contextmanager
+def running_server(directory: Path, settings: Sequence[str]) -> Iterator[Connection]:
+    """Run the cluster in the directory, creating it if there is none."""
+
+    def server(action: str, *arguments: str) -> None:
+        subprocess.run([SERVER_SCRIPT, action, directory, *arguments], check=True)
+
+    if not directory.exists():
+        server("init")
+    try:
+        server("start", *(word for setting in settings for word in ("-c", setting)))
+        with connect(directory) as connection:
+            yield connection
+    finally:
+        server("stop")
 
 
 class Postgres(Engine):
@@ -30,21 +55,9 @@ class Postgres(Engine):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        if not self.directory.exists():
-            self._server("init")
-        settings = (*SETTINGS, *self.settings, *self.postgres_settings)
-        try:
-            self._server("start", *(word for setting in settings for word in ("-c", setting)))
-            with psycopg.connect(
-                host=str(self.directory),
-                port=5432,
-                user="postgres",
-                autocommit=True,
-                prepare_threshold=None,
-            ) as self.connection:
-                yield
-        finally:
-            self._server("stop")
+        settings = (*SETTINGS, *QUIET_SETTINGS, *self.settings, *self.postgres_settings)
+        with running_server(self.directory, settings) as self.connection:
+            yield
 
     def fetch(self, sql: str) -> Rows:
         cursor = self.connection.execute(sql.encode())
@@ -59,9 +72,6 @@ class Postgres(Engine):
 
     def _copy(self, csv: Path) -> float:
         return self.seconds_for(f"COPY {TABLE} FROM {quoted(csv)} (FORMAT csv)")
-
-    def _server(self, action: str, *arguments: str) -> None:
-        subprocess.run([SERVER_SCRIPT, action, self.directory, *arguments], check=True)
 
 
 class Heap(Postgres):

@@ -1,0 +1,1 @@
+"""Runs the regression and isolation suites of PostgreSQL, and explains what differs."""
