@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from harness import ledger
+from harness import ledger, workers
 from harness.cluster import Cluster
 from harness.constants import TINY_MEMORY
-from harness.inspection import file_bytes, options
+from harness.inspection import file_bytes, options, summary
 from harness.interleaving import start_blocked, vacuum_everything_dead
 from harness.table import Model
 from harness.waiting import wait_until
@@ -108,3 +108,43 @@ def test_a_prepared_transaction_survives(workspace: Workspace) -> None:
     assert waiting.sqlstate() is None
     twin.heap.run(first, second)
     twin.assert_intact()
+
+
+def test_only_committed_updates_and_deletes_are_replayed(
+    workspace: Workspace, model: Model
+) -> None:
+    twin, victim = workspace.twin(), workspace.connect()
+    ledger.create_changed(twin, ledger.table(model))
+    twin.compact()
+    twin.run("VACUUM t", *ledger.mixed_changes())
+    victim.run("BEGIN", *ledger.mixed_changes(), "SELECT FROM t FOR UPDATE", "DELETE FROM t")
+    twin.doric.run("CREATE TABLE flushed ()")
+    workspace.cluster.crash(victim)
+    ledger.assert_intact_and_changeable(workspace.twin())
+
+
+def test_a_killed_worker_is_replaced(cluster: Cluster, workspace: Workspace) -> None:
+    twin = workspace.twin()
+    workers.create_large(twin)
+    with workers.autocompact(cluster):
+        worker = workers.catch_compactor(twin.doric)["pid"]
+        with cluster.crashing(twin.doric, worker):
+            pass
+        twin = workspace.twin()
+        wait_until(lambda: workers.is_mostly_live(twin.doric), "the work is done")
+    ledger.assert_intact_and_changeable(twin)
+
+
+def test_an_unlogged_table_is_reset_with_its_index(cluster: Cluster, workspace: Workspace) -> None:
+    twin = workspace.twin()
+    ledger.create_changed(twin, replace(ledger.table(Model.UNIQUE), persistence="UNLOGGED"))
+    with workers.autocompact(cluster):
+        workers.wait_until_folded(twin.doric)
+        twin.run(*ledger.mixed_changes(), "CHECKPOINT")
+        cluster.crash(twin.doric)
+        twin = workspace.twin()
+        stored = summary(twin.doric)
+        assert (stored.rows, stored.deleted_rows, stored.segments) == (0, 0, 0)
+        ledger.assert_intact_and_changeable(twin)
+        workers.wait_until_folded(twin.doric)
+    ledger.assert_intact_with_index(twin)

@@ -1,15 +1,16 @@
-"""Rows, options and merging come back from pg_dump and from a template copy."""
+"""Rows, options and merging come back from pg_dump, pg_upgrade and a template copy."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import pytest
 
-from harness import ledger
+from harness import ledger, workers
 from harness.cluster import Cluster
 from harness.inspection import access_method, options
 from harness.oracle import create_oracle
 from harness.session import Session
+from harness.sqlstate import FOREIGN_KEY_VIOLATION, UNIQUE_VIOLATION
 from harness.table import Model, Table
 from harness.twin import Twin
 from harness.workspace import Workspace
@@ -41,7 +42,24 @@ def original(cluster: Cluster) -> Workspace:
     create_oracle(twin.heap, PARTITIONED)
     twin.heap.run("CREATE MATERIALIZED VIEW recent AS SELECT * FROM unique_table WHERE k > 2000")
     twin.run(*ledger.mixed_inserts(PARTITIONED.name))
+    create_constrained(twin)
     return workspace
+
+
+def create_constrained(twin: Twin) -> None:
+    ledger.create_changed(twin, ledger.table(Model.UNIQUE, "parent"))
+    twin.doric.run(
+        "ALTER TABLE parent ADD PRIMARY KEY (k)",
+        "CREATE TABLE child (id int PRIMARY KEY, k int REFERENCES parent) USING doric",
+        "INSERT INTO child VALUES (1, 1), (2, 2)",
+    )
+
+
+def assert_constrained(twin: Twin) -> None:
+    twin.doric.assert_fails("INSERT INTO child VALUES (1, 2)", UNIQUE_VIOLATION)
+    twin.doric.assert_fails("INSERT INTO child VALUES (3, 3)", FOREIGN_KEY_VIOLATION)
+    twin.doric.assert_fails("DELETE FROM parent WHERE k = 1", FOREIGN_KEY_VIOLATION)
+    ledger.assert_intact_and_changeable(twin, "parent")
 
 
 @pytest.fixture
@@ -106,6 +124,7 @@ def test_a_whole_database(
     for name in (*(table.name for table in TABLES), "partitioned", "low", "high", "recent"):
         assert_same_definition(after.doric, before.doric, name)
     after.assert_intact("recent")
+    assert_constrained(after)
     for table in TABLES:
         Twin(after.doric, before.heap).assert_intact(table.name)
         ledger.assert_intact_and_writable(after, table.name)
@@ -130,3 +149,23 @@ def test_one_table(original: Workspace, copy: Workspace, table: Table) -> None:
     after.heap.run("BEGIN")
     ledger.assert_intact_and_writable(after, table.name)
     after.heap.run("ROLLBACK")
+
+
+def test_pg_upgrade_with_workers_on() -> None:
+    with Cluster.running(workers=True) as old, Cluster.temporary() as new:
+        workspace = Workspace.create(old)
+        twin = workspace.twin()
+        for table in TABLES:
+            ledger.create_changed(twin, table)
+        create_constrained(twin)
+        before = [options(twin.doric, table.name) for table in TABLES]
+        twin.doric.run("SELECT FROM parent FOR SHARE")
+        new.become_upgrade_of(old)
+        new.start()
+
+        twin = replace(workspace, cluster=new).twin()
+        assert [options(twin.doric, table.name) for table in TABLES] == before
+        assert_constrained(twin)
+        for table in TABLES:
+            workers.wait_until_folded(twin.doric, table.name)
+            ledger.assert_intact_and_changeable(twin, table.name)

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from harness import ledger, plan, sqlstate
+from harness import ledger, plan, sqlstate, workers
 from harness.cluster import Cluster
 from harness.inspection import options
 from harness.interleaving import vacuum_everything_dead
-from harness.outcome import Failure
+from harness.outcome import Failure, Outcome
 from harness.table import Model
 from harness.waiting import wait_until
 from harness.workspace import Workspace
@@ -47,6 +47,13 @@ def caught_up(primary: Workspace, standby: Cluster) -> Workspace:
                      AND replay_lsn >= '{target}'"""
     wait_until(lambda: source.rows(replayed), "the standby has caught up")
     return replace(primary, cluster=standby)
+
+
+def assert_unchanged_or_conflict(after: Outcome, before: Outcome) -> None:
+    if isinstance(after, Failure):
+        assert after.sqlstate == sqlstate.SERIALIZATION_FAILURE
+    else:
+        assert after == before
 
 
 def test_a_standby_follows_every_change(
@@ -86,12 +93,7 @@ def test_reused_space_gives_the_old_answer_or_a_conflict(
         vacuum_everything_dead(twin.doric)
         twin.run(ledger.insert(first, 4000))
     caught_up(workspace, standby).twin().assert_intact()
-
-    after = reader.outcome(query)
-    if isinstance(after, Failure):
-        assert after.sqlstate == sqlstate.SERIALIZATION_FAILURE
-    else:
-        assert after == before
+    assert_unchanged_or_conflict(reader.outcome(query), before)
 
 
 def test_a_promoted_standby_goes_on_merging(cluster: Cluster, workspace: Workspace) -> None:
@@ -107,3 +109,54 @@ def test_a_promoted_standby_goes_on_merging(cluster: Cluster, workspace: Workspa
         assert successor.connect().value("SELECT pg_promote()")
         ledger.assert_intact_and_writable(promoted.twin())
         ledger.assert_intact_and_writable(promoted.twin(), "unlogged")
+
+
+def test_a_standby_follows_updates_deletes_and_indexes(
+    standby: Cluster, workspace: Workspace, model: Model
+) -> None:
+    twin = workspace.twin()
+    ledger.create_changed(twin, ledger.table(model))
+    reader = caught_up(workspace, standby).twin()
+    for upkeep in ("VACUUM t", "CALL doric.compact('t')", "VACUUM t", "REINDEX TABLE t"):
+        ledger.assert_intact_with_index(reader)
+        twin.doric.run(upkeep)
+        twin.run(ledger.insert(900, 2500), *ledger.mixed_changes())
+        caught_up(workspace, standby)
+    ledger.assert_intact_with_index(reader)
+    for statement in ("DELETE FROM t", "UPDATE t SET amount = 0", "SELECT FROM t FOR SHARE"):
+        reader.doric.assert_fails(statement, sqlstate.READ_ONLY_SQL_TRANSACTION)
+
+
+@pytest.mark.parametrize("settings", [{}, ledger.THROUGH_AN_INDEX], ids=["scan", "index"])
+def test_workers_and_vacuum_leave_the_old_answer_or_a_conflict(
+    cluster: Cluster, standby: Cluster, workspace: Workspace, settings: dict[str, str]
+) -> None:
+    twin = workspace.twin()
+    ledger.create_changed(twin, ledger.table(Model.UNIQUE))
+    reader = caught_up(workspace, standby).connect()
+    query = "SELECT * FROM t WHERE amount > 0 ORDER BY k"
+    reader.configure(settings)
+    reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ")
+    before = reader.outcome(query)
+    changes = ["UPDATE t SET amount = amount + 1", *ledger.mixed_changes()]
+    with workers.autocompact(cluster):
+        for _ in range(2):
+            twin.doric.run(*changes)
+            workers.wait_until_folded(twin.doric)
+            vacuum_everything_dead(twin.doric)
+    following = caught_up(workspace, standby)
+    assert_unchanged_or_conflict(reader.outcome(query), before)
+    # Only now, because pruning the heap table would raise a conflict and hide a missing one.
+    twin.heap.run(*changes, *changes)
+    caught_up(workspace, standby)
+    ledger.assert_intact_with_index(following.twin())
+
+
+def test_workers_start_on_promotion(cluster: Cluster, workspace: Workspace) -> None:
+    ledger.create_changed(workspace.twin(), ledger.table(Model.UNIQUE))
+    with standby_of(cluster) as successor, workers.autocompact(successor):
+        twin = caught_up(workspace, successor).twin()
+        assert not workers.pids(twin.doric, workers.COMPACTOR)
+        assert twin.doric.value("SELECT pg_promote()")
+        workers.wait_until_folded(twin.doric)
+        ledger.assert_intact_and_changeable(twin)

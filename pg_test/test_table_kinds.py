@@ -23,6 +23,37 @@ def test_tables_without_wal(twin: Twin, model: Model, persistence: str) -> None:
     ledger.assert_intact_and_writable(twin)
 
 
+@pytest.mark.parametrize("persistence", ["TEMPORARY", "UNLOGGED"])
+def test_changes_and_indexes_without_wal(twin: Twin, model: Model, persistence: str) -> None:
+    ledger.create_changed(twin, replace(ledger.table(model), persistence=persistence))
+    ledger.assert_intact_with_index(twin)
+    twin.compact()
+    twin.run("VACUUM t")
+    ledger.assert_intact_and_changeable(twin)
+
+
+def test_a_temporary_tables_index_is_emptied_on_commit(twin: Twin, model: Model) -> None:
+    table = replace(ledger.table(model), persistence="TEMPORARY")
+    twin.doric.run(f"{table.create_doric} ON COMMIT DELETE ROWS")
+    twin.heap.run(f"{table.create_heap} ON COMMIT DELETE ROWS")
+    install_merge(twin.heap, table)
+    ledger.create_index(twin)
+    for ending in ("COMMIT", "ROLLBACK", "COMMIT"):
+        twin.run("BEGIN", *ledger.mixed_inserts(), *ledger.mixed_changes())
+        ledger.assert_intact_with_index(twin)
+        twin.run("SELECT FROM t FOR UPDATE", ending)
+        ledger.assert_intact_with_index(twin)
+
+
+@pytest.mark.parametrize("ending", ["", "DISCARD TEMP;"], ids=["on commit", "discarded"])
+def test_a_temporary_table_ends_with_changes_pending(session: Session, ending: str) -> None:
+    table = replace(ledger.table(Model.UNIQUE), persistence="TEMPORARY")
+    for _ in range(2):
+        session.run("BEGIN", f"{table.create_doric} ON COMMIT DROP", "CREATE INDEX ON t (amount)")
+        session.run(*ledger.mixed_inserts(), *ledger.mixed_changes(), f"{ending} COMMIT")
+        assert session.value("SELECT to_regclass('t')") is None
+
+
 def test_a_temporary_table_larger_than_its_buffers(twin: Twin) -> None:
     twin.run("SET temp_buffers = '800kB'")
     twin.create(replace(ledger.table(Model.DUPLICATE), persistence="TEMPORARY"))
@@ -87,6 +118,15 @@ def test_a_materialized_view_is_filled_and_refreshed(twin: Twin) -> None:
     assert options(twin.doric, "m") == {"duplicate_key": "total"}
 
 
+def test_a_materialized_view_is_refreshed_concurrently(twin: Twin) -> None:
+    ledger.create_filled(twin, ledger.table(Model.UNIQUE))
+    twin.doric.run("CREATE MATERIALIZED VIEW m USING doric AS TABLE t")
+    twin.heap.run("CREATE MATERIALIZED VIEW m AS TABLE t")
+    twin.run("CREATE UNIQUE INDEX ON m (k)", *ledger.mixed_changes(), ledger.insert(5000, 5010))
+    twin.run("REFRESH MATERIALIZED VIEW CONCURRENTLY m")
+    twin.assert_intact("m")
+
+
 def test_like_including_all_copies_the_options(twin: Twin, model: Model) -> None:
     template = replace(ledger.table(model, "template"), other_options={"compression": "lz4"})
     twin.doric.run(
@@ -139,6 +179,8 @@ def test_partitions_take_their_parents_model(twin: Twin, model: Model) -> None:
         stored = summary(twin.doric, partition)
         assert (stored.model, stored.runs, stored.small_runs) == (model, 1, 0)
     twin.assert_same("SELECT * FROM t")
+    twin.run(*ledger.mixed_changes(), "UPDATE t SET k = k + 10000 WHERE k < 2000")
+    twin.assert_same("SELECT * FROM t")
 
 
 def test_doric_and_heap_partitions_share_a_parent(twin: Twin) -> None:
@@ -151,6 +193,9 @@ def test_doric_and_heap_partitions_share_a_parent(twin: Twin) -> None:
     twin.assert_both_fail(ledger.insert(2, 2, "odd"), CHECK_VIOLATION)
     twin.assert_same("SELECT * FROM t")
     twin.assert_same("SELECT count(*), max(note) FROM t")
+    twin.assert_intact("odd")
+    twin.run(*ledger.mixed_changes(), "UPDATE t SET k = k + 1 WHERE k % 5 = 0")
+    twin.assert_same("SELECT * FROM t")
     twin.assert_intact("odd")
 
 

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -63,10 +63,12 @@ class Cluster:
 
     @classmethod
     @contextmanager
-    def running(cls, *initdb_arguments: str) -> Iterator["Cluster"]:
+    def running(cls, *initdb_arguments: str, workers: bool = False) -> Iterator["Cluster"]:
         """A temporary server with the extension in its database "postgres"."""
+        # In postgresql.conf, because ALTER SYSTEM cannot override the command line.
+        quiet = () if workers else ("--set=doric.autocompact=off",)
         with cls.temporary() as cluster:
-            cluster._script("init", *initdb_arguments)
+            cluster._script("init", *quiet, *initdb_arguments)
             cluster.start()
             cluster.connect().run("CREATE EXTENSION doric")
             yield cluster
@@ -93,6 +95,22 @@ class Cluster:
             "--no-sync",
         )
 
+    def become_upgrade_of(self, old: "Cluster") -> None:
+        """Stops the old server, and takes its data through pg_upgrade."""
+        binaries = old.connect().value("SELECT setting FROM pg_config WHERE name = 'BINDIR'")
+        old.stop()
+        self._script("init")
+        self._script(
+            "run",
+            "pg_upgrade",
+            f"--old-bindir={binaries}",
+            f"--old-datadir={old.directory / 'data'}",
+            f"--new-datadir={self.directory / 'data'}",
+            f"--socketdir={self.directory}",
+            "--username=postgres",
+            "--no-sync",
+        )
+
     def connect(self, database: str = "postgres", options: str = "") -> Session:
         connection = psycopg.connect(
             host=str(self.directory),
@@ -113,13 +131,27 @@ class Cluster:
 
     def crash(self, victim: Session) -> None:
         """Sends SIGKILL to a session's backend and waits for the server to recover."""
+        with self.crashing(victim):
+            pass
+
+    @contextmanager
+    def crashing(self, victim: Session, worker: int | None = None) -> Iterator[None]:
+        """A crash whose body runs before the sessions are closed, to let their threads end.
+
+        A worker is killed first. It may have just left, so the backend is killed all the same.
+        """
         trouble = self.take_trouble()
         assert not trouble, trouble
-        os.kill(victim.pid, signal.SIGKILL)
+        pids = [worker, victim.pid] if worker else [victim.pid]
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         wait_until(lambda: b"reinitializing" in self._unchecked_log(), "the server restarts")
+        yield
         self.close_sessions()
         self.wait_until_ready()
-        expected = (f"(PID {victim.pid}) was terminated by signal 9", "terminating any other")
+        expected = [f"(PID {pid}) was terminated by signal 9" for pid in pids]
+        expected.append("terminating any other")
         trouble = [line for line in self.take_trouble() if not any(e in line for e in expected)]
         assert not trouble, trouble
 
