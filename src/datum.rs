@@ -26,6 +26,8 @@ pub struct DatumBuffer {
 }
 
 impl Codec {
+    pub const BYTEA: Self = Self { kind: Kind::Bytes, length: VARLENA };
+
     pub fn of(data_type: Type) -> Self {
         let base = data_type.base();
         let (length, by_value) = base.storage();
@@ -39,6 +41,16 @@ impl Codec {
             _ => Kind::Bytes,
         };
         Self { kind, length }
+    }
+
+    /// For `smallint`, `integer` or `bigint`.
+    pub fn integer(oid: pg_sys::Oid) -> Self {
+        let length = match oid {
+            pg_sys::INT2OID => 2,
+            pg_sys::INT4OID => 4,
+            _ => 8,
+        };
+        Self { kind: Kind::Int, length }
     }
 
     /// For a `numeric` that is known to fit 18 digits with exactly this scale.

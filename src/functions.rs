@@ -11,8 +11,9 @@ use crate::pg::error::{Code, report};
 use crate::pg::relation::{Lock, OpenRelation};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{self, catalog};
+use crate::shared::backlog::{self, Phase, Ticket};
 use crate::store::contents::Contents;
-use crate::store::{Store, check as checker, compaction};
+use crate::store::{Directory, Store, check as checker, compaction};
 use crate::write::definition::Definition;
 
 const BLOCK_BYTES: i64 = pg_sys::BLCKSZ as i64;
@@ -42,10 +43,49 @@ fn compact(table: Option<pg_sys::Oid>) {
         table.unwrap_or_else(|| report(Code::ERRCODE_NULL_VALUE_NOT_ALLOWED, "the table must not be null").raise());
     // SAFETY: it raises an error or does nothing.
     unsafe { pg_sys::PreventCommandIfReadOnly(c"doric.compact".as_ptr()) };
-    for table in doric_tables(table, pg::version::MAINTAIN_PRIVILEGE, Lock::Maintenance) {
+    for table in doric_tables(table, pg::version::MAINTAIN_PRIVILEGE, Lock::Write) {
         let table = OpenRelation::open(table, Lock::Held);
-        compaction::compact(Store::of(*table), &Definition::of(*table).layout);
+        crate::write::pending::flush_table(table.oid());
+        compaction::lock(table.oid(), true);
+        let _work = crate::workers::Work::begin(*table, Phase::Merging);
+        compaction::compact(&Directory::open(Store::of(*table), Lock::Write), &Definition::of(*table).layout);
     }
+}
+
+#[pg_extern(sql = false)]
+#[allow(clippy::type_complexity, reason = "pgrx reads the columns from the type")]
+fn work_in_progress() -> TableIterator<
+    'static,
+    (
+        name!(pid, i32),
+        name!(database, pg_sys::Oid),
+        name!(table_name, pg_sys::Oid),
+        name!(phase, &'static str),
+        name!(rows_done, i64),
+        name!(started_at, Option<pgrx::datum::TimestampWithTimeZone>),
+    ),
+> {
+    // SAFETY: a catalog look-up.
+    let sees_all = unsafe { pg_sys::has_privs_of_role(pg::current_user(), pg_sys::ROLE_PG_READ_ALL_STATS.into()) };
+    let row = |ticket: Ticket| {
+        let phase = match ticket.phase {
+            Phase::Waiting => return None,
+            Phase::Folding => "folding",
+            Phase::Merging => "merging",
+            Phase::Vacuuming => "vacuuming",
+        };
+        (sees_all || (ticket.database() == pg::current_database() && catalog::may_read(ticket.table()))).then(|| {
+            (
+                ticket.pid,
+                ticket.database(),
+                ticket.table(),
+                phase,
+                ticket.rows_done.cast_signed(),
+                ticket.started_at.try_into().ok(),
+            )
+        })
+    };
+    TableIterator::new(backlog::tickets().into_iter().filter_map(row).collect::<Vec<_>>())
 }
 
 #[pg_extern(sql = false)]
@@ -69,7 +109,7 @@ fn inspect<T>(table: pg_sys::Oid, describe: impl FnOnce(&Contents) -> Vec<T>) ->
         return Vec::new();
     };
     crate::write::pending::flush_table(table.oid());
-    let snapshot = Snapshot::of_statement().unwrap_or_else(Snapshot::latest);
+    let snapshot = Snapshot::of_statement();
     describe(&Contents::for_query(Store::of(*table), &snapshot))
 }
 
@@ -118,7 +158,7 @@ fn column_storage(
         let (fields, _) = SlotFiller::for_all_columns(contents.store.table.descriptor());
         let mut totals = vec![(BTreeSet::new(), 0, 0); fields.len()];
         for (index, part) in contents.parts.iter().enumerate() {
-            let header = part.segment().map(|entry| contents.header(entry));
+            let header = part.segment().map(|entry| contents.store.header(entry));
             contents.read(index, &fields, |reader| {
                 for (field, (encodings, nulls, bytes)) in totals.iter_mut().enumerate() {
                     let column = header.as_ref().and_then(|header| header.column(fields[field].id));

@@ -8,11 +8,12 @@ use pgrx::pg_sys;
 use crate::pg::guard;
 use crate::pg::node::Node;
 use crate::write::pending::{self, Statement};
-use crate::{ddl, write};
+use crate::{ddl, store, workers, write};
 
 /// The hooks that were installed before ours.
 struct Earlier {
     utility: pg_sys::ProcessUtility_hook_type,
+    start: pg_sys::ExecutorStart_hook_type,
     run: pg_sys::ExecutorRun_hook_type,
     finish: pg_sys::ExecutorFinish_hook_type,
     object_access: pg_sys::object_access_hook_type,
@@ -42,6 +43,7 @@ pub fn install() {
         pg_sys::RegisterSubXactCallback(Some(on_subtransaction), std::ptr::null_mut());
         Earlier {
             utility: (&raw mut pg_sys::ProcessUtility_hook).replace(Some(utility)),
+            start: (&raw mut pg_sys::ExecutorStart_hook).replace(Some(start)),
             run: (&raw mut pg_sys::ExecutorRun_hook).replace(Some(run)),
             finish: (&raw mut pg_sys::ExecutorFinish_hook).replace(Some(finish)),
             object_access: (&raw mut pg_sys::object_access_hook).replace(Some(object_access)),
@@ -111,6 +113,19 @@ unsafe extern "C-unwind" fn utility(
     })
 }
 
+unsafe extern "C-unwind" fn start(query: *mut pg_sys::QueryDesc, flags: i32) {
+    guard(|| {
+        // SAFETY: the arguments are the hook's.
+        unsafe {
+            pending::flush_tables_of(&*(*query).plannedstmt);
+            call_through!(earlier().start, pg_sys::standard_ExecutorStart, query, flags);
+            if (*query).operation != pg_sys::CmdType::CMD_SELECT || (*(*query).plannedstmt).hasModifyingCTE {
+                write::planning::take_over_execution(&*query);
+            }
+        }
+    })
+}
+
 unsafe extern "C-unwind" fn run(query: *mut pg_sys::QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64) {
     guard(|| {
         // SAFETY: the arguments are the hook's.
@@ -161,9 +176,18 @@ unsafe extern "C-unwind" fn on_transaction(event: pg_sys::XactEvent::Type, _argu
         use pg_sys::XactEvent::*;
         match event {
             // Statements flush their own rows. This catches those of code that inserts and commits within one.
-            XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE => pending::flush_all(),
-            XACT_EVENT_COMMIT | XACT_EVENT_ABORT | XACT_EVENT_PREPARE => {
+            XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE => {
+                pending::flush_all();
+                workers::report_writes(event == XACT_EVENT_PRE_COMMIT);
+            }
+            XACT_EVENT_COMMIT
+            | XACT_EVENT_ABORT
+            | XACT_EVENT_PREPARE
+            | XACT_EVENT_PARALLEL_COMMIT
+            | XACT_EVENT_PARALLEL_ABORT => {
                 pending::forget_all();
+                store::generation::end_transaction();
+                store::cache::end_transaction();
                 ddl::forget_dropped_columns();
                 crate::allocator::release_after_heavy_use();
             }
@@ -182,6 +206,9 @@ unsafe extern "C-unwind" fn on_subtransaction(
         use pg_sys::SubXactEvent::*;
         if [SUBXACT_EVENT_COMMIT_SUB, SUBXACT_EVENT_ABORT_SUB].contains(&event) {
             pending::end_subtransaction(own, parent, event == SUBXACT_EVENT_COMMIT_SUB);
+        }
+        if event == SUBXACT_EVENT_ABORT_SUB {
+            store::generation::abort_subtransaction(own);
         }
     })
 }

@@ -7,9 +7,12 @@ mod functions;
 mod hooks;
 mod pg;
 mod plan;
+mod rows;
 mod settings;
+mod shared;
 mod store;
 mod table_am;
+mod workers;
 mod write;
 
 #[cfg(any(test, feature = "pg_test"))]
@@ -41,6 +44,9 @@ extern "C-unwind" fn _PG_init() {
         .raise();
     }
     settings::define();
+    shared::install();
+    store::cache::install();
+    workers::install();
     hooks::install();
     plan::install();
     write::node::register();

@@ -9,6 +9,7 @@ const MAX_THREADS: i32 = 256;
 const LOAD_BUFFERS: usize = 6;
 
 static VECTORIZE: GucSetting<bool> = GucSetting::<bool>::new(true);
+static AUTOCOMPACT: GucSetting<bool> = GucSetting::<bool>::new(true);
 static THREADS: GucSetting<i32> = GucSetting::<i32>::new(0);
 static WORK_MEM_KB: GucSetting<i32> = GucSetting::<i32>::new(1 << 20);
 
@@ -18,6 +19,8 @@ pub fn define() {
     };
     let help = c"Runs scans and aggregates of doric tables in the vectorized executor.";
     GucRegistry::define_bool_guc(c"doric.vectorize", help, c"", &VECTORIZE, GucContext::Userset, GucFlags::EXPLAIN);
+    let help = c"Compacts doric tables in the background.";
+    GucRegistry::define_bool_guc(c"doric.autocompact", help, c"", &AUTOCOMPACT, GucContext::Sighup, GucFlags::empty());
     let help = c"Sets the threads that a query or load may use; 0 means one per processor, up to 8.";
     int(c"doric.threads", help, &THREADS, 0, MAX_THREADS, GucFlags::EXPLAIN);
     let help = c"Sets the memory that a query or load may use before it writes to disk.";
@@ -28,6 +31,10 @@ pub fn define() {
 
 pub fn vectorize() -> bool {
     VECTORIZE.get()
+}
+
+pub fn autocompact() -> bool {
+    AUTOCOMPACT.get()
 }
 
 pub fn threads() -> usize {

@@ -49,7 +49,7 @@ struct Change {
     table: Oid,
     settings: Settings,
     /// How the rows are arranged before it, if the table is a doric one.
-    before: Option<Definition>,
+    before: Option<std::rc::Rc<Definition>>,
 }
 
 fn name(text: *const std::ffi::c_char) -> Name {

@@ -25,10 +25,12 @@ pub fn look_up(name: *const pg_sys::RangeVar, lock: Lock) -> Option<Oid> {
 }
 
 /// The access method would refuse it only after PostgreSQL has committed an invalid index.
-fn refuse_concurrent_index(index: &pg_sys::IndexStmt) {
-    let table = index.concurrent.then(|| look_up(index.relation, Lock::Held)).flatten();
-    if table.is_some_and(crate::pg::catalog::is_doric) {
-        crate::pg::error::unsupported("an index on a doric table is").raise();
+fn check_concurrent_index(index: &pg_sys::IndexStmt) {
+    // SAFETY: the statement names a method.
+    let method = unsafe { crate::pg::c_text(index.accessMethod) };
+    let is_refused = index.concurrent && ["gin", "brin"].contains(&&*method);
+    if is_refused && look_up(index.relation, Lock::Held).is_some_and(crate::pg::catalog::is_doric) {
+        crate::table_am::index::refuse_bitmap_only(&method);
     }
 }
 
@@ -44,7 +46,7 @@ pub fn process(statement: Node, run: &mut dyn FnMut(Node)) {
         run(statement);
         alter::follow_rename(rename);
     } else {
-        statement.cast().into_iter().for_each(refuse_concurrent_index);
+        statement.cast().into_iter().for_each(check_concurrent_index);
         run(statement);
     }
 }

@@ -55,10 +55,14 @@ pub fn with_overrides(overrides: Vec<(Target, Settings)>, work: impl FnOnce()) {
     work();
 }
 
+pub fn has_overrides() -> bool {
+    OVERRIDES.with_borrow(|overrides| !overrides.is_empty())
+}
+
 /// The options that apply to a table now. The new file of a rewrite has those of the table that it is for.
 pub fn current(table: Relation) -> Settings {
     let table = table.owner_oid();
-    let target = OVERRIDES.with_borrow(|overrides| !overrides.is_empty()).then(|| Target::of(table));
+    let target = has_overrides().then(|| Target::of(table));
     let overridden =
         OVERRIDES.with_borrow(|overrides| overrides.iter().rfind(|own| Some(&own.0) == target.as_ref()).cloned());
     overridden.map_or_else(|| stored(table), |own| own.1)

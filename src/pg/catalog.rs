@@ -210,12 +210,12 @@ pub fn may_read(table: Oid) -> bool {
     result == pg_sys::AclResult::ACLCHECK_OK && !has_row_security(table, super::current_user())
 }
 
-/// The type of an operator's left operand.
-pub fn operator_input(operator: Oid) -> Oid {
+/// The types of an operator's operands.
+pub fn operator_inputs(operator: Oid) -> (Oid, Oid) {
     let (mut left, mut right) = (InvalidOid, InvalidOid);
     // SAFETY: a catalog look-up.
     unsafe { pg_sys::op_input_types(operator, &raw mut left, &raw mut right) };
-    left
+    (left, right)
 }
 
 /// The element type and the elements of an array constant that is not NULL.

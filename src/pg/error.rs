@@ -1,7 +1,7 @@
 //! Raises errors in PostgreSQL's style.
 
 use pgrx::pg_sys::panic::ErrorReport;
-use pgrx::{PgLogLevel, PgSqlErrorCode};
+use pgrx::{PgLogLevel, PgSqlErrorCode, pg_sys};
 
 pub use pgrx::PgSqlErrorCode as Code;
 
@@ -32,4 +32,34 @@ impl Report {
         self.0.report(PgLogLevel::ERROR);
         unreachable!("an error does not return")
     }
+}
+
+/// Raises a unique violation with the fields that drivers read.
+pub fn unique_violation(
+    table: super::relation::Relation,
+    constraint: Option<&str>,
+    message: &str,
+    detail: Option<&str>,
+) -> ! {
+    let text = |text: Option<&str>| text.map_or(std::ptr::null_mut(), super::c_string);
+    // SAFETY: catalog look-ups, and a report whose strings are all in the current memory context.
+    unsafe {
+        pg_sys::ThrowErrorData(&mut pg_sys::ErrorData {
+            elevel: pg_sys::PGERROR as i32,
+            sqlerrcode: Code::ERRCODE_UNIQUE_VIOLATION as i32,
+            filename: c"doric".as_ptr(),
+            funcname: c"doric".as_ptr(),
+            message: text(Some(message)),
+            detail: text(detail),
+            schema_name: pg_sys::get_namespace_name(table.class().relnamespace),
+            table_name: pg_sys::get_rel_name(table.owner_oid()),
+            constraint_name: text(constraint),
+            ..Default::default()
+        });
+    }
+    unreachable!("an error does not return")
+}
+
+pub fn serialization_failure(cause: &str) -> ! {
+    report(Code::ERRCODE_T_R_SERIALIZATION_FAILURE, format!("could not serialize access due to {cause}")).raise()
 }

@@ -9,6 +9,7 @@ use pgrx::pg_sys;
 use super::catalog::Type;
 use super::memory::Context;
 use super::node::Node;
+use super::slot::Slot;
 use crate::datum::{Codec, SlotFiller};
 
 /// An executor state of our own, for work outside a plan.
@@ -35,11 +36,26 @@ impl Executor {
         unsafe { pg_sys::CreateExprContext(self.0) }
     }
 
+    /// The context in which index expressions and constraints are evaluated.
+    pub fn row_context(&self) -> *mut pg_sys::ExprContext {
+        // SAFETY: the state is valid.
+        unsafe {
+            let known = (*self.0).es_per_tuple_exprcontext;
+            if known.is_null() { pg_sys::MakePerTupleExprContext(self.0) } else { known }
+        }
+    }
+
+    /// Releases what its slots hold. They are not used again.
+    pub fn clear_slots(&self) {
+        // SAFETY: the state is valid.
+        unsafe { pg_sys::ExecResetTupleTable(std::mem::take(&mut (*self.0).es_tupleTable), false) };
+    }
+
     /// A virtual slot that goes with the state.
-    pub fn new_slot(&self, descriptor: super::relation::Descriptor) -> *mut pg_sys::TupleTableSlot {
+    pub fn new_slot(&self, descriptor: super::relation::Descriptor) -> Slot {
         // SAFETY: the state and the descriptor are valid.
         self.memory().run(|| unsafe {
-            pg_sys::ExecInitExtraTupleSlot(self.0, descriptor.raw(), &raw const pg_sys::TTSOpsVirtual)
+            Slot::from_raw(pg_sys::ExecInitExtraTupleSlot(self.0, descriptor.raw(), &raw const pg_sys::TTSOpsVirtual))
         })
     }
 }
@@ -48,7 +64,7 @@ impl Drop for Executor {
     fn drop(&mut self) {
         // SAFETY: we made the state, and nothing borrowed from it outlives us.
         super::unless_unwinding(|| unsafe {
-            pg_sys::ExecResetTupleTable((*self.0).es_tupleTable, false);
+            self.clear_slots();
             pg_sys::FreeExecutorState(self.0);
         });
     }

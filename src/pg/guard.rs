@@ -10,17 +10,22 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, panic::CaughtError};
 
+use super::memory::Context;
+
 // Unguarded: each is called where an error must go straight to PostgreSQL, and no frame owns anything.
 unsafe extern "C-unwind" {
     fn CopyErrorData() -> *mut pg_sys::ErrorData;
     fn ThrowErrorData(error: *mut pg_sys::ErrorData);
 }
 
-/// The latest report that was made inside a guard.
+/// An exception handler may raise an earlier error again, after it has caught others.
+const KEPT_ERRORS: usize = 4;
+
+/// The latest errors that were reported inside a guard, newest first, each with its memory. The last place is for
+/// the report at hand.
 struct Kept {
     parent: pg_sys::MemoryContext,
-    memory: pg_sys::MemoryContext,
-    report: *mut pg_sys::ErrorData,
+    errors: [(pg_sys::MemoryContext, *mut pg_sys::ErrorData); KEPT_ERRORS + 1],
 }
 
 /// Called for each report, after the callbacks inside the guard have added their context.
@@ -29,14 +34,16 @@ unsafe extern "C-unwind" fn keep(kept: *mut c_void) {
     // valid, and nothing is allocated in a critical section.
     unsafe {
         let kept = &mut *kept.cast::<Kept>();
-        kept.report = null_mut();
         if pg_sys::CritSectionCount == 0 {
-            if kept.memory.is_null() {
-                kept.memory = super::memory::Context::from_raw(kept.parent).run(super::memory::Context::new).raw();
+            let (memory, report) = &mut kept.errors[KEPT_ERRORS];
+            if memory.is_null() {
+                *memory = Context::from_raw(kept.parent).run(Context::new).raw();
             }
-            let memory = super::memory::Context::from_raw(kept.memory);
-            memory.reset();
-            kept.report = memory.run(|| CopyErrorData());
+            Context::from_raw(*memory).reset();
+            *report = Context::from_raw(*memory).run(|| CopyErrorData());
+            if (**report).elevel == pg_sys::PGERROR as i32 {
+                kept.errors.rotate_right(1);
+            }
         }
     }
 }
@@ -47,7 +54,8 @@ pub fn guard<R>(work: impl FnOnce() -> R) -> R {
     // SAFETY: the callback is removed before this frame ends. When an error leaves it, the frame owns nothing, and
     // the copy stays in the caller's memory until the abort.
     unsafe {
-        let mut kept = Kept { parent: pg_sys::CurrentMemoryContext, memory: null_mut(), report: null_mut() };
+        let mut kept =
+            Kept { parent: pg_sys::CurrentMemoryContext, errors: [(null_mut(), null_mut()); KEPT_ERRORS + 1] };
         let outer = pg_sys::error_context_stack;
         let mut callback =
             pg_sys::ErrorContextCallback { previous: outer, callback: Some(keep), arg: (&raw mut kept).cast() };
@@ -56,18 +64,21 @@ pub fn guard<R>(work: impl FnOnce() -> R) -> R {
         pg_sys::error_context_stack = outer;
         match outcome {
             Ok(result) => {
-                if !kept.memory.is_null() {
-                    pg_sys::MemoryContextDelete(kept.memory);
-                }
+                kept.errors.iter().filter(|own| !own.0.is_null()).for_each(|own| pg_sys::MemoryContextDelete(own.0));
                 result
             }
             Err(panic) => {
-                let is_kept = kept.report.as_ref().is_some_and(|report| report.elevel == pg_sys::PGERROR as i32);
-                if !is_kept || !matches!(panic.downcast_ref(), Some(CaughtError::PostgresError(_))) {
+                let is_same = |kept: &*mut pg_sys::ErrorData| match (kept.as_ref(), panic.downcast_ref()) {
+                    (Some(kept), Some(CaughtError::PostgresError(caught))) => {
+                        super::c_text(kept.message) == caught.message()
+                    }
+                    _ => false,
+                };
+                let Some(error) = kept.errors[..KEPT_ERRORS].iter().map(|own| own.1).find(is_same) else {
                     return pgrx::pgrx_extern_c_guard(|| resume_unwind(panic));
-                }
+                };
                 drop(panic);
-                ThrowErrorData(kept.report);
+                ThrowErrorData(error);
                 unreachable!("an error does not return")
             }
         }

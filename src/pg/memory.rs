@@ -28,6 +28,12 @@ impl Context {
         Self(context)
     }
 
+    /// The result must not be used after that context has gone.
+    pub fn current() -> Self {
+        // SAFETY: it only reads backend state.
+        Self(unsafe { pg_sys::CurrentMemoryContext })
+    }
+
     pub fn raw(self) -> pg_sys::MemoryContext {
         self.0
     }

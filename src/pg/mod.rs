@@ -8,10 +8,13 @@ pub mod collation;
 pub mod error;
 pub mod evaluator;
 mod guard;
+pub mod locks;
 pub mod memory;
 pub mod node;
 pub mod relation;
+pub mod slot;
 pub mod snapshot;
+pub mod transaction;
 pub mod version;
 
 use std::ffi::{CStr, c_char};
@@ -20,11 +23,22 @@ use pgrx::pg_sys;
 
 pub use self::guard::guard;
 
+thread_local! {
+    static IS_ABANDONING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
 /// Runs a destructor's call into PostgreSQL, unless an error is unwinding.
 pub fn unless_unwinding(release: impl FnOnce()) {
-    if !std::thread::panicking() {
+    if !std::thread::panicking() && !IS_ABANDONING.get() {
         release();
     }
+}
+
+/// Drops a value as an error would, for when an abort has already released what it held of PostgreSQL's.
+pub fn abandon<T>(value: T) {
+    IS_ABANDONING.set(true);
+    drop(value);
+    IS_ABANDONING.set(false);
 }
 
 pub fn check_for_interrupts() {
@@ -76,4 +90,15 @@ pub fn current_user() -> pg_sys::Oid {
 pub fn current_subtransaction() -> pg_sys::SubTransactionId {
     // SAFETY: it only reads backend state.
     unsafe { pg_sys::GetCurrentSubTransactionId() }
+}
+
+pub fn current_database() -> pg_sys::Oid {
+    // SAFETY: it only reads backend state.
+    unsafe { pg_sys::MyDatabaseId }
+}
+
+/// Microseconds, as in a `timestamptz`.
+pub fn now() -> i64 {
+    // SAFETY: it only reads the clock.
+    unsafe { pg_sys::GetCurrentTimestamp() }
 }

@@ -33,6 +33,7 @@ tagged! {
     NullTest = T_NullTest, OpExpr = T_OpExpr, Param = T_Param, PartitionCmd = T_PartitionCmd,
     PlaceHolderVar = T_PlaceHolderVar, Query = T_Query, RelabelType = T_RelabelType, RenameStmt = T_RenameStmt,
     ResultRelInfo = T_ResultRelInfo, RowExpr = T_RowExpr, ScalarArrayOpExpr = T_ScalarArrayOpExpr, String = T_String,
+    IndexPath = T_IndexPath, ProjectionPath = T_ProjectionPath, CurrentOfExpr = T_CurrentOfExpr, ModifyTableState = T_ModifyTableState, OnConflictExpr = T_OnConflictExpr,
     TableLikeClause = T_TableLikeClause, Var = T_Var,
 }
 
@@ -100,6 +101,11 @@ pub fn column_set(numbers: impl IntoIterator<Item = i32>) -> *mut pg_sys::Bitmap
     numbers.into_iter().fold(null_mut(), |set, number| unsafe { pg_sys::bms_add_member(set, number - offset) })
 }
 
+pub fn set_contains(set: *const pg_sys::Bitmapset, member: i32) -> bool {
+    // SAFETY: the module's invariant; the empty set is the null pointer.
+    unsafe { pg_sys::bms_is_member(member, set) }
+}
+
 impl Node {
     /// The node that a field of another node points to.
     pub fn at<T>(pointer: *const T) -> Option<Self> {
@@ -152,6 +158,11 @@ impl Node {
 
     pub fn is<T: Tagged>(self) -> bool {
         self.cast::<T>().is_some()
+    }
+
+    /// The expression under a cast that changes no bytes, or else this one.
+    pub fn relabeled(self) -> Self {
+        self.cast::<pg_sys::RelabelType>().map_or(self, |relabel| Self::of(relabel.arg))
     }
 
     pub fn copy(self) -> Self {

@@ -23,7 +23,7 @@ pub enum Lock {
     Held = pg_sys::NoLock,
     Read = pg_sys::AccessShareLock,
     Write = pg_sys::RowExclusiveLock,
-    /// Excludes other maintenance, but no reader or writer.
+    /// Excludes VACUUM, but no reader or writer.
     Maintenance = pg_sys::ShareUpdateExclusiveLock,
     Exclusive = pg_sys::AccessExclusiveLock,
 }
@@ -46,6 +46,12 @@ impl OpenRelation {
     pub fn try_open(oid: Oid, lock: Lock) -> Option<Self> {
         // SAFETY: it opens the relation or returns null.
         NonNull::new(unsafe { pg_sys::try_relation_open(oid, lock as i32) }).map(|raw| Self(Relation(raw)))
+    }
+
+    /// `None` if the relation has been dropped, or if its lock would have to be waited for.
+    pub fn open_if_free(oid: Oid, lock: Lock) -> Option<Self> {
+        // SAFETY: a plain lock.
+        unsafe { pg_sys::ConditionalLockRelationOid(oid, lock as i32) }.then(|| Self::try_open(oid, Lock::Held))?
     }
 }
 
@@ -143,6 +149,29 @@ impl Relation {
     pub fn triggers(self) -> Option<pg_sys::TriggerDesc> {
         // SAFETY: the relation is open.
         unsafe { (*self.raw()).trigdesc.as_ref().copied() }
+    }
+
+    /// Its indexes, opened.
+    pub fn indexes(self, lock: Lock) -> Vec<OpenRelation> {
+        // SAFETY: the relation is open, and the result is our own copy of a list of OIDs.
+        let indexes = unsafe {
+            let list = pg_sys::RelationGetIndexList(self.raw());
+            let indexes = super::node::oids(list);
+            pg_sys::list_free(list);
+            indexes
+        };
+        indexes.into_iter().map(|index| OpenRelation::open(index, lock)).collect()
+    }
+
+    /// Adds to the counts that `pg_stat_all_tables` shows.
+    pub fn count(self, add: impl FnOnce(&mut pg_sys::PgStat_TableCounts)) {
+        // SAFETY: the relation is open. This is the `pgstat_should_count_relation` macro.
+        unsafe {
+            if (*self.raw()).pgstat_info.is_null() && (*self.raw()).pgstat_enabled {
+                pg_sys::pgstat_assoc_relation(self.raw());
+            }
+            (*self.raw()).pgstat_info.as_mut().map(|status| add(&mut status.counts));
+        }
     }
 
     /// The partitioned tables above it, nearest first.

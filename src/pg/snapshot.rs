@@ -29,11 +29,18 @@ impl Snapshot {
         // SAFETY: we are inside a transaction. Parallel mode forbids new snapshots, but there only a table that
         // this transaction created is written, which nobody else can change.
         unsafe {
-            if pg_sys::IsInParallelMode() {
-                Self::committed()
-            } else {
-                Self::with_own_writes(pg_sys::GetLatestSnapshot())
-            }
+            let is_parallel = pg_sys::IsInParallelMode();
+            Self::with_own_writes(if is_parallel { pg_sys::GetActiveSnapshot() } else { pg_sys::GetLatestSnapshot() })
+        }
+    }
+
+    /// What was committed by transactions before `horizon`.
+    pub fn before(horizon: pg_sys::TransactionId) -> Self {
+        let snapshot = Self::latest();
+        // SAFETY: the snapshot is valid, and its older variant is copied before the original goes.
+        unsafe {
+            let mut older = pg_sys::SnapshotData { xmin: horizon, xmax: horizon, xcnt: 0, subxcnt: 0, ..*snapshot.raw };
+            Self::with_own_writes(&raw mut older)
         }
     }
 
@@ -46,10 +53,16 @@ impl Snapshot {
         }
     }
 
-    /// The running statement's snapshot.
-    pub fn of_statement() -> Option<Self> {
+    /// The running statement's snapshot, or else the latest.
+    pub fn of_statement() -> Self {
         // SAFETY: an active snapshot is valid.
-        unsafe { pg_sys::ActiveSnapshotSet().then(|| Self::with_own_writes(pg_sys::GetActiveSnapshot())) }
+        unsafe {
+            if pg_sys::ActiveSnapshotSet() {
+                Self::with_own_writes(pg_sys::GetActiveSnapshot())
+            } else {
+                Self::latest()
+            }
+        }
     }
 
     unsafe fn with_own_writes(base: pg_sys::Snapshot) -> Self {
@@ -67,9 +80,34 @@ impl Snapshot {
         self.raw
     }
 
-    pub fn is_mvcc(&self) -> bool {
+    /// Whether we took it for work of our own, rather than a statement for its reads.
+    pub fn is_ours(&self) -> bool {
+        self.registered
+    }
+
+    pub fn kind(&self) -> pg_sys::SnapshotType::Type {
         // SAFETY: the snapshot is valid.
-        unsafe { (*self.raw).snapshot_type == pg_sys::SnapshotType::SNAPSHOT_MVCC }
+        unsafe { (*self.raw).snapshot_type }
+    }
+
+    /// For a dirty snapshot, clears and returns the fields in which a fetch says whom to wait for.
+    #[allow(clippy::mut_from_ref, reason = "the fields are PostgreSQL's, and are there to be written")]
+    pub fn reset_if_dirty(&self) -> Option<&mut pg_sys::SnapshotData> {
+        // SAFETY: the snapshot is valid, and a dirty one belongs to the one fetch that it was passed to.
+        let dirty = (self.kind() == pg_sys::SnapshotType::SNAPSHOT_DIRTY).then(|| unsafe { &mut *self.raw })?;
+        (dirty.xmin, dirty.xmax, dirty.speculativeToken) =
+            (pg_sys::InvalidTransactionId, pg_sys::InvalidTransactionId, 0);
+        Some(dirty)
+    }
+
+    pub fn is_mvcc(&self) -> bool {
+        self.kind() == pg_sys::SnapshotType::SNAPSHOT_MVCC
+    }
+
+    /// Whether another transaction had ended when this MVCC snapshot was taken.
+    pub fn follows(&self, xid: pg_sys::TransactionId) -> bool {
+        // SAFETY: the snapshot is valid.
+        unsafe { !pg_sys::XidInMVCCSnapshot(xid, self.raw) }
     }
 }
 

@@ -20,6 +20,17 @@ macro_rules! server_functions {
 
 server_functions! {
     fn PredicateLockRelation(relation: pg_sys::Relation, snapshot: pg_sys::Snapshot);
+    fn PredicateLockPage(relation: pg_sys::Relation, block: u32, snapshot: pg_sys::Snapshot);
+    fn PredicateLockTID(relation: pg_sys::Relation, tid: *const pg_sys::ItemPointerData, snapshot: pg_sys::Snapshot,
+        inserter: pg_sys::TransactionId);
+    fn CheckForSerializableConflictOutNeeded(relation: pg_sys::Relation, snapshot: pg_sys::Snapshot) -> bool;
+    fn CheckForSerializableConflictOut(relation: pg_sys::Relation, xid: pg_sys::TransactionId, snapshot: pg_sys::Snapshot);
+    fn CheckForSerializableConflictIn(relation: pg_sys::Relation, tid: *const pg_sys::ItemPointerData, block: u32);
+    fn ExecSetupPartitionTupleRouting(estate: *mut pg_sys::EState, table: pg_sys::Relation) -> *mut pg_sys::PartitionTupleRouting;
+    fn ExecFindPartition(write: *mut pg_sys::ModifyTableState, root: *mut pg_sys::ResultRelInfo,
+        routing: *mut pg_sys::PartitionTupleRouting, slot: *mut pg_sys::TupleTableSlot, estate: *mut pg_sys::EState)
+        -> *mut pg_sys::ResultRelInfo;
+    fn ExecCleanupTupleRouting(write: *mut pg_sys::ModifyTableState, routing: *mut pg_sys::PartitionTupleRouting);
     fn NewRelationCreateToastTable(relation: pg_sys::Oid, options: pg_sys::Datum);
     fn begin_heap_rewrite(old: pg_sys::Relation, new: pg_sys::Relation, oldest_xmin: pg_sys::TransactionId,
         freeze_xid: pg_sys::TransactionId, cutoff_multi: pg_sys::MultiXactId) -> *mut c_void;
@@ -121,3 +132,91 @@ pub fn statistics_target(table: pg_sys::Oid, column: i16) -> usize {
 
 /// The privilege to vacuum a table, which its owner has.
 pub const MAINTAIN_PRIVILEGE: u32 = pg_sys::ACL_MAINTAIN;
+
+/// Makes standbys cancel the queries that could still see what transactions up to `horizon` deleted from `index`.
+/// B-trees have a record that does nothing else.
+pub fn log_standby_conflict(index: pg_sys::Relation, horizon: u64) {
+    #[repr(C, packed)]
+    struct ReusePage(pg_sys::RelFileLocator, pg_sys::BlockNumber, u64, bool);
+    const XLOG_BTREE_REUSE_PAGE: u8 = 0xD0;
+    // SAFETY: the index is open, and the record has the layout of `xl_btree_reuse_page`.
+    unsafe {
+        let record = ReusePage((*index).rd_locator, 0, horizon, false);
+        pg_sys::XLogBeginInsert();
+        pg_sys::XLogRegisterData((&raw const record).cast(), size_of::<ReusePage>() as u32);
+        pg_sys::XLogInsert(pg_sys::RmgrIds::RM_BTREE_ID as u8, XLOG_BTREE_REUSE_PAGE);
+    }
+}
+
+/// Says which columns a statement updates, for triggers, generated columns and lock modes. It asks for no privilege.
+///
+/// # Safety
+/// `permissions` is the list that `entry` refers to, and is the caller's to change.
+pub unsafe fn set_updated_columns(
+    permissions: *mut pg_sys::List,
+    entry: &pg_sys::RangeTblEntry,
+    columns: *mut pg_sys::Bitmapset,
+) {
+    let own = super::node::pointers::<pg_sys::RTEPermissionInfo>(permissions)[entry.perminfoindex as usize - 1];
+    // SAFETY: the caller's promise.
+    unsafe { (*own).updatedCols = columns };
+}
+
+/// Gives an executor state the range table of a COPY, whose one table is its target.
+///
+/// # Safety
+/// `parse` is the state that [`may_insert`] filled.
+pub unsafe fn start_copy_executor(
+    estate: *mut pg_sys::EState,
+    parse: *mut pg_sys::ParseState,
+    updated: *mut pg_sys::Bitmapset,
+) -> *mut pg_sys::ResultRelInfo {
+    let target = super::node::new::<pg_sys::ResultRelInfo>();
+    // SAFETY: the caller's promise.
+    unsafe {
+        set_updated_columns((*parse).p_rteperminfos, super::node::items((*parse).p_rtable)[0], updated);
+        pg_sys::ExecInitRangeTable(estate, (*parse).p_rtable, (*parse).p_rteperminfos, pg_sys::bms_make_singleton(1));
+        pg_sys::ExecInitResultRelation(estate, target, 1);
+    }
+    target
+}
+
+/// Computes RETURNING for a new row. `old` is null if it replaces none.
+///
+/// # Safety
+/// The target has a RETURNING list, and the slots are its rows and the plan's.
+pub unsafe fn returning(
+    estate: *mut pg_sys::EState,
+    target: *mut pg_sys::ResultRelInfo,
+    old: *mut pg_sys::TupleTableSlot,
+    new: *mut pg_sys::TupleTableSlot,
+    source: *mut pg_sys::TupleTableSlot,
+) -> *mut pg_sys::TupleTableSlot {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let projection = (*target).ri_projectReturning;
+        let (context, flags) = (&mut *(*projection).pi_exprContext, &mut (*projection).pi_state.flags);
+        (context.ecxt_scantuple, context.ecxt_newtuple, context.ecxt_outertuple) = (new, new, source);
+        context.ecxt_oldtuple = if old.is_null() { pg_sys::ExecGetAllNullSlot(estate, target) } else { old };
+        *flags &= !(pg_sys::EEO_FLAG_OLD_IS_NULL | pg_sys::EEO_FLAG_NEW_IS_NULL) as u8;
+        *flags |= if old.is_null() { pg_sys::EEO_FLAG_OLD_IS_NULL as u8 } else { 0 };
+        pg_sys::ExecProject(projection)
+    }
+}
+
+/// Makes a background worker reload its settings on SIGHUP, and leave at a safe point on SIGTERM.
+///
+/// # Safety
+/// Signals are still blocked.
+pub unsafe fn handle_worker_signals() {
+    unsafe extern "C-unwind" {
+        fn pqsignal_be(signal: c_int, handler: unsafe extern "C-unwind" fn(c_int));
+        fn die(signal: c_int);
+        fn SignalHandlerForConfigReload(signal: c_int);
+    }
+    // SAFETY: the handlers are PostgreSQL's own.
+    unsafe {
+        pqsignal_be(libc::SIGTERM, die);
+        pqsignal_be(libc::SIGHUP, SignalHandlerForConfigReload);
+    }
+}

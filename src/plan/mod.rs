@@ -6,6 +6,7 @@
 mod compile;
 mod explain;
 mod grouping;
+mod lookup;
 pub mod methods;
 mod node;
 mod paths;
@@ -13,18 +14,20 @@ mod query;
 mod running;
 mod spec;
 
+use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 
 use once_cell::sync::OnceCell;
 use pgrx::pg_sys;
 
 use crate::hooks::call_through;
-use crate::pg::error::unsupported;
 use crate::pg::guard;
+use crate::pg::node::Node;
 use crate::pg::relation::{Lock, OpenRelation};
 
 struct Earlier {
     planner: pg_sys::planner_hook_type,
+    relation_info: pg_sys::get_relation_info_hook_type,
     base_paths: pg_sys::set_rel_pathlist_hook_type,
     upper_paths: pg_sys::create_upper_paths_hook_type,
 }
@@ -41,22 +44,43 @@ pub fn install() {
     EARLIER.get_or_init(|| unsafe {
         Earlier {
             planner: (&raw mut pg_sys::planner_hook).replace(Some(planner)),
+            relation_info: (&raw mut pg_sys::get_relation_info_hook).replace(Some(relation_info)),
             base_paths: (&raw mut pg_sys::set_rel_pathlist_hook).replace(Some(base_paths)),
             upper_paths: (&raw mut pg_sys::create_upper_paths_hook).replace(Some(upper_paths)),
         }
     });
 }
 
-/// Without this, the planner would ask for a unique index, which a doric table cannot have.
-fn refuse_on_conflict(query: &pg_sys::Query) {
-    if !query.onConflict.is_null() {
-        let target = crate::pg::node::items::<pg_sys::RangeTblEntry>(query.rtable)[query.resultRelation as usize - 1];
-        if OpenRelation::open(target.relid, Lock::Held).is_doric() {
-            unsupported("ON CONFLICT on a doric table is")
-                .hint("A table with a unique_key merges rows by itself.")
-                .raise();
+thread_local! {
+    static IS_PLANNING_CURSOR: Cell<bool> = const { Cell::new(false) };
+}
+
+fn is_planning_cursor() -> bool {
+    IS_PLANNING_CURSOR.get()
+}
+
+/// The numbers of the columns that a scan's own targets and conditions read. Zero stands for the whole row.
+fn columns_read(plan: &pg_sys::Plan) -> Vec<i16> {
+    let lists = [plan.targetlist, plan.qual].into_iter().filter_map(|list| Node::at(list));
+    lists.flat_map(Node::find_all::<pg_sys::Var>).map(|var| var.varattno).collect()
+}
+
+/// Keeps an index build from asking for parallel workers.
+unsafe extern "C-unwind" fn relation_info(
+    root: *mut pg_sys::PlannerInfo,
+    oid: pg_sys::Oid,
+    is_parent: bool,
+    relation: *mut pg_sys::RelOptInfo,
+) {
+    // SAFETY: the arguments are the hook's.
+    guard(|| unsafe {
+        if let Some(hook) = earlier().relation_info {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| hook(root, oid, is_parent, relation));
         }
-    }
+        if OpenRelation::open(oid, Lock::Held).is_doric() {
+            (*relation).rel_parallel_workers = 0;
+        }
+    })
 }
 
 unsafe extern "C-unwind" fn planner(
@@ -68,9 +92,11 @@ unsafe extern "C-unwind" fn planner(
     guard(|| {
         // SAFETY: the arguments are the hook's, and the planner returns a plan.
         unsafe {
-            refuse_on_conflict(&*query);
+            crate::write::planning::prepare(&mut *query);
+            let outer = IS_PLANNING_CURSOR.replace(options & pg_sys::CURSOR_OPT_FAST_PLAN as i32 != 0);
             let statement =
                 call_through!(earlier().planner, pg_sys::standard_planner, query, text, options, parameters);
+            IS_PLANNING_CURSOR.set(outer);
             crate::write::node::take_over(&mut *statement);
             statement
         }

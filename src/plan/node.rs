@@ -2,8 +2,9 @@
 
 use pgrx::pg_sys;
 
-use super::methods::{Methods, NO_EXECUTION};
+use super::methods::{Methods, NO_EXECUTION, new_state, run_scan};
 use super::running::Running;
+use super::spec::Spec;
 use crate::pg::guard;
 use crate::pg::memory;
 
@@ -34,7 +35,11 @@ pub fn methods(is_grouped: bool) -> *const pg_sys::CustomScanMethods {
 
 pub fn register() {
     // SAFETY: the methods are static.
-    PLANS.0.iter().for_each(|methods| unsafe { pg_sys::RegisterCustomScanMethods(methods) });
+    PLANS
+        .0
+        .iter()
+        .chain([&super::lookup::PLAN.0])
+        .for_each(|methods| unsafe { pg_sys::RegisterCustomScanMethods(methods) });
 }
 
 /// # Safety
@@ -44,12 +49,11 @@ unsafe fn running<'a, T>(state: *mut T) -> &'a mut Running {
     unsafe { &mut *(*state.cast::<State>()).running }
 }
 
-unsafe extern "C-unwind" fn create(_plan: *mut pg_sys::CustomScan) -> *mut pg_sys::Node {
-    guard(|| {
-        // SAFETY: all zeros is a valid state.
-        let state = unsafe { &mut *pg_sys::palloc0(size_of::<State>()).cast::<State>() };
-        (state.base.ss.ps.type_, state.base.methods) = (pg_sys::NodeTag::T_CustomScanState, &raw const EXECUTION.0);
-        std::ptr::from_mut(state).cast()
+unsafe extern "C-unwind" fn create(plan: *mut pg_sys::CustomScan) -> *mut pg_sys::Node {
+    // SAFETY: the plan is ours. A `State` starts with its base, and all zeros is a valid one.
+    guard(|| unsafe {
+        let slots = if Spec::read(&*plan).gives_ids { crate::table_am::slot::operations() } else { std::ptr::null() };
+        new_state::<State>(&EXECUTION.0, slots)
     })
 }
 
@@ -60,27 +64,19 @@ unsafe extern "C-unwind" fn begin(state: *mut pg_sys::CustomScanState, _estate: 
     })
 }
 
-/// No Rust frame here owns anything, so an error may pass through it unguarded. That saves two guards per row.
 unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut pg_sys::TupleTableSlot {
-    unsafe extern "C-unwind" {
-        fn ExecScan(
-            state: *mut pg_sys::ScanState,
-            next: pg_sys::ExecScanAccessMtd,
-            recheck: pg_sys::ExecScanRecheckMtd,
-        ) -> *mut pg_sys::TupleTableSlot;
-    }
     unsafe extern "C-unwind" fn next(state: *mut pg_sys::ScanState) -> *mut pg_sys::TupleTableSlot {
         guard(|| {
             // SAFETY: the state is the one passed to `ExecScan`.
             unsafe { running(state) }.next_row()
         })
     }
-    /// Rows are rechecked only in scans that give them ids, which ours does not.
-    unsafe extern "C-unwind" fn recheck(_: *mut pg_sys::ScanState, _: *mut pg_sys::TupleTableSlot) -> bool {
-        true
+    unsafe extern "C-unwind" fn recheck(state: *mut pg_sys::ScanState, slot: *mut pg_sys::TupleTableSlot) -> bool {
+        // SAFETY: the state is the one passed to `ExecScan`, and the slot holds a row of its table.
+        guard(|| unsafe { running(state).passes_filters(slot) })
     }
     // SAFETY: the state is initialised.
-    unsafe { ExecScan(state.cast(), Some(next), Some(recheck)) }
+    unsafe { run_scan(state.cast(), Some(next), Some(recheck)) }
 }
 
 unsafe extern "C-unwind" fn rescan(state: *mut pg_sys::CustomScanState) {

@@ -4,12 +4,18 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys;
 
+use super::lookup;
 use super::methods::Methods;
 use super::query::TableQuery;
 use super::spec::Spec;
 use crate::pg::guard;
 use crate::pg::node::{self, Node};
+use crate::write::definition::Definition;
 
+/// What a scan costs before its first row: it reads the table's deltas, and compiles its expressions.
+const SCAN_START: f64 = 12.0;
+/// What finding and decoding a single row costs.
+const SINGLE_ROW: f64 = 1.0;
 /// What vectorized work on one value costs, beside an operator call of PostgreSQL's.
 const VECTORIZED_SHARE: f64 = 0.02;
 
@@ -19,14 +25,34 @@ static PATH: Methods<pg_sys::CustomPathMethods> = Methods(pg_sys::CustomPathMeth
     ReparameterizeCustomPathByChild: None,
 });
 
-/// Makes a path for `spec` the only one of `output`. It returns `rows` rows, which must still pass `left`.
-fn offer(
+static LOOKUP_PATH: Methods<pg_sys::CustomPathMethods> = Methods(pg_sys::CustomPathMethods {
+    CustomName: c"DoricLookup".as_ptr(),
+    PlanCustomPath: Some(plan_lookup),
+    ReparameterizeCustomPathByChild: None,
+});
+
+fn new_path(
+    output: *mut pg_sys::RelOptInfo,
+    target: *mut pg_sys::PathTarget,
+    rows: f64,
+    methods: &'static pg_sys::CustomPathMethods,
+) -> &'static mut pg_sys::CustomPath {
+    let path = node::new::<pg_sys::CustomPath>();
+    (path.path.pathtype, path.path.parent, path.path.pathtarget, path.path.rows) =
+        (pg_sys::NodeTag::T_CustomScan, output, target, rows);
+    (path.flags, path.methods) =
+        (pg_sys::CUSTOMPATH_SUPPORT_PROJECTION | pg_sys::CUSTOMPATH_SUPPORT_BACKWARD_SCAN, methods);
+    path
+}
+
+/// A path for `spec`. It returns `rows` rows, which must still pass `left`.
+fn vectorized_path(
     query: &TableQuery,
     output: &mut pg_sys::RelOptInfo,
     target: *mut pg_sys::PathTarget,
     rows: f64,
     (spec, left): (Spec, Vec<Node>),
-) {
+) -> *mut pg_sys::Path {
     let (scanned, left) = (query.scanned(), node::node_list(&left));
     let mut left_cost = pg_sys::QualCost::default();
     // SAFETY: the list, the target and the planner's state are valid.
@@ -39,45 +65,146 @@ fn offer(
     let work = values * operator * VECTORIZED_SHARE;
     let checked = if spec.is_grouped { rows } else { scanned.tuples };
 
-    let path = node::new::<pg_sys::CustomPath>();
-    (path.path.pathtype, path.path.parent, path.path.pathtarget) =
-        (pg_sys::NodeTag::T_CustomScan, &raw mut *output, target);
-    (path.path.rows, path.path.startup_cost) =
-        (rows, left_cost.startup + projection.startup + if spec.is_grouped { work } else { 0.0 });
-    path.path.total_cost = left_cost.startup
-        + projection.startup
-        + work
-        + checked * left_cost.per_tuple
-        + rows * (tuple + projection.per_tuple);
+    let (path, start) = (new_path(output, target, rows, &PATH.0), SCAN_START + left_cost.startup + projection.startup);
+    path.path.startup_cost = start + if spec.is_grouped { work } else { 0.0 };
+    path.path.total_cost = start + work + checked * left_cost.per_tuple + rows * (tuple + projection.per_tuple);
+    // SAFETY: it only reads a setting.
+    path.path.disabled_nodes = unsafe { !pg_sys::enable_seqscan }.into();
+    if spec.is_grouped {
+        path.flags &= !pg_sys::CUSTOMPATH_SUPPORT_BACKWARD_SCAN;
+    }
     let (expressions, rest) = spec.to_lists();
     path.custom_private = node::list([expressions, rest, left, node::int_list([scanned.relid as i32])]);
-    (path.flags, path.methods) = (pg_sys::CUSTOMPATH_SUPPORT_PROJECTION, &raw const PATH.0);
-    output.pathlist = node::list([&raw mut path.path]);
+    &raw mut path.path
+}
+
+/// The value of each key column, if the conditions give them all.
+fn key_values(definition: &Definition, relation: u32, conditions: &[&pg_sys::RestrictInfo]) -> Option<Vec<Node>> {
+    let value =
+        |&at: &usize| conditions.iter().find_map(|own| lookup::value_for(&definition.columns[at], relation, own));
+    definition.key.iter().map(value).collect()
+}
+
+/// The conditions that join a key column to other relations, and could be applied by a scan of this one.
+fn key_joins<'a>(query: &TableQuery, definition: &Definition) -> Vec<&'a pg_sys::RestrictInfo> {
+    unsafe extern "C-unwind" fn is_plain(
+        _: *mut pg_sys::PlannerInfo,
+        _: *mut pg_sys::RelOptInfo,
+        _: *mut pg_sys::EquivalenceClass,
+        member: *mut pg_sys::EquivalenceMember,
+        column: *mut std::ffi::c_void,
+    ) -> bool {
+        // SAFETY: the member is the planner's, and the last argument is a column number.
+        let (expr, column) = unsafe { (Node::of((*member).em_expr), *column.cast::<i16>()) };
+        expr.relabeled().cast::<pg_sys::Var>().is_some_and(|var| var.varattno == column)
+    }
+    let (scanned, mut joins) = (query.scanned(), Vec::<&pg_sys::RestrictInfo>::new());
+    // SAFETY: the relation and its conditions are the planner's.
+    unsafe {
+        let movable = |own: &*mut pg_sys::RestrictInfo| pg_sys::join_clause_is_movable_to(*own, query.relation);
+        joins.extend(node::pointers(scanned.joininfo).into_iter().filter(movable).filter_map(|own| own.as_ref()));
+        for &at in definition.key.iter().filter(|_| scanned.has_eclass_joins) {
+            let column = (&raw const definition.columns[at].number).cast_mut().cast();
+            let implied = pg_sys::generate_implied_equalities_for_column(
+                query.root,
+                query.relation,
+                Some(is_plain),
+                column,
+                scanned.lateral_referencers,
+            );
+            joins.extend(node::items::<pg_sys::RestrictInfo>(implied));
+        }
+    }
+    joins.retain(|join| {
+        definition.key.iter().any(|&at| lookup::value_for(&definition.columns[at], scanned.relid, join).is_some())
+    });
+    joins
+}
+
+/// Lookups by key: by constants, or else for each row of another relation.
+fn lookup_paths(query: &TableQuery) -> Vec<*mut pg_sys::Path> {
+    let (scanned, definition) = (query.scanned(), Definition::of(*query.table));
+    let own = node::items::<pg_sys::RestrictInfo>(scanned.baserestrictinfo);
+    let path = |outer: *mut pg_sys::Bitmapset| {
+        // SAFETY: the relation and the set are the planner's.
+        let parameters = unsafe { pg_sys::get_baserel_parampathinfo(query.root, query.relation, outer) };
+        // SAFETY: the planner has just made it.
+        let joins = unsafe { parameters.as_ref() }.map_or(Vec::new(), |own| node::items(own.ppi_clauses));
+        key_values(&definition, scanned.relid, &[&own[..], &joins].concat())?;
+        let path = new_path(query.relation, scanned.reltarget, 1.0, &LOOKUP_PATH.0);
+        let conditions = scanned.baserestrictcost;
+        (path.path.param_info, path.path.startup_cost) = (parameters, conditions.startup);
+        path.path.total_cost = conditions.startup + conditions.per_tuple + SINGLE_ROW;
+        Some(&raw mut path.path)
+    };
+    if !definition.model.merges() || !query.takes_own_paths() {
+        return Vec::new();
+    }
+    // SAFETY: the sets are the planner's.
+    let outer = |join: &pg_sys::RestrictInfo| unsafe { pg_sys::bms_difference(join.clause_relids, scanned.relids) };
+    path(null_mut()).map_or_else(
+        || key_joins(query, &definition).into_iter().map(outer).filter_map(path).collect(),
+        |path| vec![path],
+    )
 }
 
 pub fn offer_scan(query: &TableQuery) {
+    let (lookups, vectorizes) = (lookup_paths(query), query.can_vectorize());
     // SAFETY: the planner lets this hook change the relation and its paths.
-    let relation = unsafe {
+    unsafe {
+        let relation = &mut *query.relation;
+        let is_by_key = lookups.iter().any(|&path| (*path).param_info.is_null());
+        let mut paths = node::pointers::<pg_sys::Path>(relation.pathlist);
+        relation.pathlist = null_mut();
+        paths.retain(|&path| (*path).pathtype != pg_sys::NodeTag::T_SeqScan || !vectorizes);
         // Worker processes could not see the rows that the leader has buffered. Threads do that work instead.
-        node::pointers::<pg_sys::Path>((*query.relation).pathlist)
-            .into_iter()
-            .for_each(|path| (*path).parallel_safe = false);
-        ((*query.relation).consider_parallel, (*query.relation).partial_pathlist) = (false, null_mut());
-        &mut *query.relation
-    };
-    if query.can_vectorize() {
-        offer(query, relation, relation.reltarget, relation.rows, query.scan());
+        (relation.consider_parallel, relation.partial_pathlist) = (false, null_mut());
+        for &path in &paths {
+            (*path).parallel_safe = false;
+            if let Some(index) = Node::of(path.cast_const()).cast::<pg_sys::IndexPath>() {
+                (*path).total_cost += SINGLE_ROW * (index.indexselectivity * relation.tuples).max(1.0);
+            }
+        }
+        if vectorizes && !is_by_key {
+            paths.push(vectorized_path(query, relation, relation.reltarget, relation.rows, query.scan()));
+        }
+        paths.into_iter().chain(lookups).for_each(|path| pg_sys::add_path(relation, path));
     }
 }
 
 pub fn offer_grouping(query: &TableQuery, output: &mut pg_sys::RelOptInfo) {
+    // Where an index or the key finds the rows, PostgreSQL groups them.
+    let cheapest = Node::at(query.scanned().cheapest_total_path);
+    let unprojected =
+        cheapest.map(|path| path.cast::<pg_sys::ProjectionPath>().map_or(path, |own| Node::of(own.subpath)));
+    let scans =
+        unprojected.and_then(Node::cast::<pg_sys::CustomPath>).is_some_and(|path| std::ptr::eq(path.methods, &PATH.0));
     // PostgreSQL's own paths say what the result's columns are, and how many rows it expects.
-    let Some(&own) = node::items::<pg_sys::Path>(output.pathlist).first().filter(|_| query.can_vectorize()) else {
-        return;
-    };
+    let Some(&own) = node::items::<pg_sys::Path>(output.pathlist).first().filter(|_| scans) else { return };
     if let Ok(grouping) = query.grouping() {
-        offer(query, output, own.pathtarget, own.rows, grouping);
+        output.pathlist = node::list([vectorized_path(query, output, own.pathtarget, own.rows, grouping)]);
     }
+}
+
+unsafe extern "C-unwind" fn plan_lookup(
+    root: *mut pg_sys::PlannerInfo,
+    relation: *mut pg_sys::RelOptInfo,
+    path: *mut pg_sys::CustomPath,
+    targets: *mut pg_sys::List,
+    conditions: *mut pg_sys::List,
+    _children: *mut pg_sys::List,
+) -> *mut pg_sys::Plan {
+    const PLANNED: &str = "the path was made for a key of this table";
+    // SAFETY: the arguments are the planner's, for a path that `lookup_paths` made.
+    guard(|| unsafe {
+        let (query, plan) = (TableQuery::of(root, relation).expect(PLANNED), node::new::<pg_sys::CustomScan>());
+        let values =
+            key_values(&Definition::of(*query.table), (*relation).relid, &node::items(conditions)).expect(PLANNED);
+        (plan.scan.plan.targetlist, plan.scan.plan.qual) = (targets, pg_sys::extract_actual_clauses(conditions, false));
+        (plan.scan.scanrelid, plan.flags, plan.methods) = ((*relation).relid, (*path).flags, &raw const lookup::PLAN.0);
+        plan.custom_exprs = node::node_list(&values.into_iter().map(Node::copy).collect::<Vec<_>>());
+        std::ptr::from_mut(plan).cast()
+    })
 }
 
 unsafe extern "C-unwind" fn plan(
@@ -89,7 +216,7 @@ unsafe extern "C-unwind" fn plan(
     _children: *mut pg_sys::List,
 ) -> *mut pg_sys::Plan {
     guard(|| {
-        // SAFETY: the path is one that `offer` made.
+        // SAFETY: the path is one that `vectorized_path` made.
         let path = unsafe { &*path };
         let private = node::pointers::<pg_sys::List>(Node::of(path.custom_private).copy().pointer());
         let (spec, plan) = (Spec::from_lists(private[0], private[1]), node::new::<pg_sys::CustomScan>());

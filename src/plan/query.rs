@@ -14,7 +14,7 @@ pub struct TableQuery<'a> {
     pub relation: *mut pg_sys::RelOptInfo,
     pub query: &'a pg_sys::Query,
     entry: &'a pg_sys::RangeTblEntry,
-    table: OpenRelation,
+    pub table: OpenRelation,
 }
 
 /// Whether an expression depends on nothing but one row's ordinary columns, and can be evaluated at any time.
@@ -59,26 +59,30 @@ impl TableQuery<'_> {
         unsafe { pg_sys::bms_equal(self.planner().all_query_rels, self.scanned().relids) }
     }
 
-    pub fn can_vectorize(&self) -> bool {
+    /// Whether anything may need a row's id: a system column, or a cursor's WHERE CURRENT OF.
+    fn needs_ids(&self) -> bool {
         let scanned = self.scanned();
-        // SAFETY: the planner keeps this array for every column from `min_attr`.
-        let is_needed =
-            |number: i16| unsafe { !(*scanned.attr_needed.add((number - scanned.min_attr) as usize)).is_null() };
-        let is_child = scanned.reloptkind != pg_sys::RelOptKind::RELOPT_BASEREL;
         // SAFETY: a scan has a target.
         let mentioned = node::nodes(unsafe { (*scanned.reltarget).exprs }).into_iter().chain(self.conditions(false));
-        let mentioned = mentioned.flat_map(Node::find_all::<pg_sys::Var>).map(|var| var.varattno);
-        let needed = (scanned.min_attr..0).filter(|&number| !is_child && is_needed(number));
-        // Only the access method's own scan gives a row its id.
-        let reads_ids =
-            mentioned.chain(needed).any(|number| number < 0 && i32::from(number) != pg_sys::TableOidAttributeNumber);
+        let mut mentioned = mentioned.flat_map(Node::find_all::<pg_sys::Var>).map(|var| i32::from(var.varattno));
+        // A recheck gives the node one of the table's own slots.
+        let may_recheck = !self.planner().rowMarks.is_null() || self.query.resultRelation > 0;
+        may_recheck
+            || super::is_planning_cursor()
+            || mentioned.any(|number| number < 0 && number != pg_sys::TableOidAttributeNumber)
+    }
+
+    /// Whether a path of ours may stand in for the sequential scan.
+    pub fn takes_own_paths(&self) -> bool {
         // SAFETY: the relation is the planner's.
-        let is_empty = unsafe { pg_sys::is_dummy_rel(self.relation) };
-        crate::settings::vectorize()
-            && self.entry.tablesample.is_null()
-            && scanned.lateral_relids.is_null()
-            && !reads_ids
-            && !is_empty
+        self.entry.tablesample.is_null()
+            && self.scanned().lateral_relids.is_null()
+            && unsafe { !pg_sys::is_dummy_rel(self.relation) }
+    }
+
+    pub fn can_vectorize(&self) -> bool {
+        let is_current_of = self.conditions(false).iter().any(|condition| condition.is::<pg_sys::CurrentOfExpr>());
+        crate::settings::vectorize() && self.takes_own_paths() && !is_current_of
     }
 
     /// The table's conditions in PostgreSQL's order: row security first, then the cheapest.
@@ -139,7 +143,7 @@ impl TableQuery<'_> {
     pub fn scan(&self) -> (Spec, Vec<Node>) {
         let mut filters = self.conditions(false);
         let left = filters.split_off(filters.iter().take_while(|&&filter| is_portable(filter)).count());
-        let mut spec = Spec { filters, ..Spec::default() };
+        let mut spec = Spec { filters, gives_ids: self.needs_ids(), ..Spec::default() };
         if self.is_grouped() || !self.query.distinctClause.is_null() {
             spec.declined = self.grouping().err().map(|reason| Node::string(&reason));
         } else if self.is_only_table() && left.is_empty() {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use doric_columns::{Batch, Scalar};
+use doric_columns::{Batch, ColumnId, Field, Kind, Scalar};
 use doric_exec::aggregate::{GroupStream, Memory};
 use doric_exec::expr::{Expr, Width};
 use doric_exec::scan::{Counters, RowStream, Scan, TopRowStream};
@@ -24,6 +24,7 @@ use crate::pg::snapshot::Snapshot;
 use crate::settings;
 use crate::store::Store;
 use crate::store::contents::Contents;
+use crate::store::tid::tid_of;
 
 /// For a greater limit, PostgreSQL's own sort is as good.
 const MAX_TOP_N: usize = 1 << 18;
@@ -38,6 +39,8 @@ pub struct Running {
     /// Kept across rescans, which share a snapshot.
     contents: OnceCell<Contents>,
     execution: Option<Execution>,
+    /// The filters, for a row that has changed since the scan read it.
+    recheck: OnceCell<*mut pg_sys::ExprState>,
 }
 
 /// A spec, compiled.
@@ -55,6 +58,8 @@ struct Execution {
     program: Program,
     batch: Batch,
     next: usize,
+    /// The rows of earlier batches.
+    earlier: usize,
 }
 
 /// A name under which PostgreSQL would clean the file up after a crash.
@@ -111,6 +116,7 @@ impl Running {
             expressions,
             contents: OnceCell::new(),
             execution: None,
+            recheck: OnceCell::new(),
         }
     }
 
@@ -122,12 +128,7 @@ impl Running {
     /// The columns that the node's own targets and conditions read.
     fn columns_read(&self) -> Vec<i16> {
         // SAFETY: the state has its plan.
-        let plan = unsafe { &*(*self.state).ps.plan };
-        let vars = [plan.targetlist, plan.qual]
-            .into_iter()
-            .filter_map(|list| Node::at(list))
-            .flat_map(Node::find_all::<pg_sys::Var>);
-        let numbers: Vec<i16> = vars.map(|var| var.varattno).collect();
+        let numbers = super::columns_read(unsafe { &*(*self.state).ps.plan });
         let columns = self.table().descriptor().columns().map(|column| column.number());
         columns.filter(|number| numbers.contains(number) || numbers.contains(&0)).collect()
     }
@@ -190,10 +191,12 @@ impl Running {
             let columns: Vec<_> =
                 self.columns_read().into_iter().map(|number| (number as usize - 1, compiler.column(number))).collect();
             let filler = SlotFiller::new(columns.iter().map(|(index, typed)| (*index, typed.codec)));
-            let (finish, outputs) = (
-                (0..columns.len()).map(Expr::Column).collect(),
-                columns.into_iter().map(|column| column.1.expr).collect(),
-            );
+            let mut outputs: Vec<Expr> = columns.into_iter().map(|column| column.1.expr).collect();
+            if spec.gives_ids {
+                outputs.push(Expr::Column(compiler.fields.len()));
+                compiler.fields.push(Field { id: ColumnId::ROW_ID, kind: Kind::Int, missing: Scalar::Null });
+            }
+            let finish = (0..outputs.len()).map(Expr::Column).collect();
             let (scan, sort_keys) =
                 (Scan { fields: compiler.fields, filters }, top_n.as_ref().map_or(0, |top_n| top_n.keys.len()));
             let stream: Box<dyn Stream> = match top_n {
@@ -224,6 +227,7 @@ impl Running {
     fn next_batch(&mut self) -> bool {
         self.memory.run(|| {
             crate::hooks::stop_threads_at_exit();
+            let earlier = self.execution.as_ref().map(|execution| execution.earlier + execution.batch.rows);
             let mut program = self.execution.take().map_or_else(|| self.compile(true), |execution| execution.program);
             let (table, counters) = (self.contents(), &self.counters);
             let context = Context { table, host: &program.hosts, threads: settings::threads(), counters };
@@ -231,16 +235,25 @@ impl Running {
             let batch = program.stream.next(context).and_then(|batch| batch.map(finish).transpose());
             let batch = batch.unwrap_or_else(|error| raise(error, table));
             let has_rows = batch.is_some();
-            self.execution = Some(Execution { program, batch: batch.unwrap_or_default(), next: 0 });
+            self.table().count(|counts| {
+                counts.numscans += i64::from(earlier.is_none());
+                counts.tuples_returned += earlier.map_or_else(|| table.live_rows() as i64, |_| 0);
+            });
+            self.execution =
+                Some(Execution { program, batch: batch.unwrap_or_default(), next: 0, earlier: earlier.unwrap_or(0) });
             has_rows
         })
     }
 
-    /// The node's scan slot with the next row, or null at the end.
+    /// The node's scan slot with the next row, or empty at the end.
     #[inline]
     pub fn next_row(&mut self) -> *mut pg_sys::TupleTableSlot {
+        // SAFETY: the state is initialised.
+        if unsafe { (*(*self.state).ps.state).es_direction } < 0 && !self.step_back() {
+            return self.no_row();
+        }
         loop {
-            if let Some(Execution { program, batch, next }) =
+            if let Some(Execution { program, batch, next, .. }) =
                 self.execution.as_mut().filter(|execution| execution.next < execution.batch.rows)
             {
                 // SAFETY: the scan slot is virtual, and the filler was made for its columns.
@@ -248,13 +261,54 @@ impl Running {
                     let slot = (*self.state).ss_ScanTupleSlot;
                     program.filler.fill(slot, batch.columns.iter().map(|column| column.get(*next)));
                     (*slot).tts_tableOid = (*(*self.state).ss_currentRelation).rd_id;
+                    if self.spec.gives_ids {
+                        (*slot).tts_tid = tid_of(batch.columns[batch.columns.len() - 1].ints()[*next].cast_unsigned());
+                    }
                     *next += 1;
                     return slot;
                 }
             }
             if !self.next_batch() {
-                return std::ptr::null_mut();
+                return self.no_row();
             }
+        }
+    }
+
+    fn no_row(&self) -> *mut pg_sys::TupleTableSlot {
+        // SAFETY: the state is initialised.
+        unsafe { pg_sys::ExecClearTuple((*self.state).ss_ScanTupleSlot) }
+    }
+
+    /// Makes the row before the last one the next, by reading again from the start if it is in an earlier batch.
+    /// Returns false if there is none.
+    #[cold]
+    fn step_back(&mut self) -> bool {
+        let at_end = |execution: &Execution| usize::from(execution.batch.rows == 0);
+        let wanted = self.execution.as_ref().and_then(|own| (own.earlier + own.next + at_end(own)).checked_sub(2));
+        if self.execution.as_ref().is_none_or(|execution| wanted < Some(execution.earlier)) {
+            self.stop();
+        }
+        let Some(wanted) = wanted else { return false };
+        while self.execution.as_ref().is_none_or(|own| wanted >= own.earlier + own.batch.rows) {
+            if !self.next_batch() {
+                return false;
+            }
+        }
+        self.execution.iter_mut().for_each(|execution| execution.next = wanted - execution.earlier);
+        true
+    }
+
+    /// # Safety
+    /// `slot` holds a row of the node's table.
+    pub unsafe fn passes_filters(&self, slot: *mut pg_sys::TupleTableSlot) -> bool {
+        // SAFETY: the caller's promise, and the state is initialised.
+        unsafe {
+            let (plan, context) = (&raw mut (*self.state).ps, (*self.state).ps.ps_ExprContext);
+            let query_memory = memory::Context::from_raw((*(*plan).state).es_query_cxt);
+            let compile =
+                || query_memory.run(|| pg_sys::ExecInitQual(crate::pg::node::node_list(&self.spec.filters), plan));
+            (*context).ecxt_scantuple = slot;
+            pg_sys::ExecQual(*self.recheck.get_or_init(compile), context)
         }
     }
 

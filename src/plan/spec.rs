@@ -25,6 +25,8 @@ pub struct Spec {
     pub limit: Vec<Node>,
     /// Whether rows that tie on `sort` must all be returned.
     pub keeps_ties: bool,
+    /// Whether each row comes with its id, and so with its system columns.
+    pub gives_ids: bool,
     /// Why the work above this node stays with PostgreSQL.
     pub declined: Option<Node>,
 }
@@ -45,7 +47,9 @@ impl Spec {
     /// The expressions, which the planner must go on to fix up, and the rest.
     pub fn to_lists(&self) -> (*mut pg_sys::List, *mut pg_sys::List) {
         let directions = self.sort.iter().flat_map(|key| [key.descending, key.nulls_first]);
-        let flags = node::int_list([self.is_grouped, self.keeps_ties].into_iter().chain(directions).map(i32::from));
+        let flags = node::int_list(
+            [self.is_grouped, self.keeps_ties, self.gives_ids].into_iter().chain(directions).map(i32::from),
+        );
         let rest: Vec<Node> = [Node::of(flags)].into_iter().chain(self.declined).collect();
         (node::list(self.expressions().map(|nodes| node::node_list(&nodes))), node::node_list(&rest))
     }
@@ -55,7 +59,7 @@ impl Spec {
         let [filters, keys, aggregates, having, sort, limit] = std::array::from_fn(|index| node::nodes(lists[index]));
         let flags: Vec<bool> = node::ints(rest[0].pointer()).into_iter().map(|flag| flag != 0).collect();
         let key = |(expr, flags): (Node, &[bool])| SortKey { expr, descending: flags[0], nulls_first: flags[1] };
-        let sort = sort.into_iter().zip(flags[2..].chunks(2)).map(key).collect();
+        let sort = sort.into_iter().zip(flags[3..].chunks(2)).map(key).collect();
         Self {
             filters,
             is_grouped: flags[0],
@@ -65,6 +69,7 @@ impl Spec {
             sort,
             limit,
             keeps_ties: flags[1],
+            gives_ids: flags[2],
             declined: rest.get(1).copied(),
         }
     }

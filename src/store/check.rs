@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use doric_columns::directory::{Entry, SegmentEntry};
+use doric_columns::directory::{Author, Entry, SegmentEntry, keys};
+use doric_columns::lookup::Probes;
 use doric_columns::page::{self, Pages};
 use doric_columns::run_merge::RunMerge;
 use doric_columns::segment::{Header, PrefixIndex, Summary};
 use doric_columns::{Batch, Error, Field, Layout, Part, Rows, Scalar, key};
 
-use super::contents::{Collector, Contents};
 use super::pages::{Returns, SegmentPages};
+use super::reader::Reader;
 use super::{Directory, Location, Store};
 use crate::pg::relation::Lock;
 use crate::pg::snapshot::Snapshot;
@@ -39,10 +40,16 @@ fn require(holds: bool, fault: &'static str) -> doric_columns::Result<()> {
 
 /// `unique_keys` says that no two live rows may have the same key in storage.
 pub fn check(store: Store, layout: &Layout, unique_keys: bool, snapshot: &Snapshot) -> Vec<Fault> {
-    let (mut faults, mut collector, mut segments) = (Vec::new(), Collector::default(), Vec::new());
-    Directory::open(store, Lock::Read).for_each(snapshot, |tuple| match tuple.parse() {
-        Ok((_, entry)) => {
-            collector.add(&tuple);
+    let (mut faults, mut segments, mut deltas) = (Vec::new(), Vec::new(), Vec::new());
+    let directory = Directory::open(store, Lock::Read);
+    directory.for_each(snapshot, |tuple| match tuple.parse() {
+        Ok((author, entry)) => {
+            if keys::of(&entry, author) != tuple.key() {
+                let error = Error::Malformed("an entry is stored under the wrong key");
+                faults.push(Fault::new(Location::DirectoryBlock(tuple.block()), &error));
+            }
+            deltas.extend(matches!(author, Author::Writer { .. }).then(|| author.generation()));
+            deltas.dedup();
             segments.extend(if let Entry::Segment(segment) = entry { Some(Arc::new(segment)) } else { None });
         }
         Err(error) => faults.push(Fault::new(Location::DirectoryBlock(tuple.block()), &error)),
@@ -60,7 +67,10 @@ pub fn check(store: Store, layout: &Layout, unique_keys: bool, snapshot: &Snapsh
 
     // The rules that span segments can only be tested on sound ones.
     if let (Ok(metapage), true) = (metapage, faults.is_empty()) {
-        let outcome = check_rows(&collector.finish(store), layout, unique_keys, metapage.next_row_id);
+        let reader = Reader::new(&directory, snapshot);
+        let is_open = |generation: &u64| reader.view.state.open_generations().any(|open| open == *generation);
+        let outcome = require(deltas.iter().all(is_open), "a closed generation has an entry")
+            .and_then(|()| check_rows(&reader, layout, unique_keys, metapage.next_row_id));
         faults.extend(outcome.err().map(|error| Fault::new(Location::Unknown, &error)));
     }
     faults
@@ -122,23 +132,32 @@ fn check_values(entry: &SegmentEntry, pages: SegmentPages) -> doric_columns::Res
     )
 }
 
-fn check_rows(contents: &Contents, layout: &Layout, unique_keys: bool, next_row_id: u64) -> doric_columns::Result<()> {
-    let mut ids = roaring::RoaringTreemap::new();
+fn check_rows(reader: &Reader, layout: &Layout, unique_keys: bool, next_row_id: u64) -> doric_columns::Result<()> {
+    let (contents, mut ids) = (reader.contents(), roaring::RoaringTreemap::new());
     for (index, part) in contents.parts.iter().enumerate() {
         let own = contents.row_ids(index);
         require(own.iter().all(|&id| id < next_row_id), "a row has an id that was never given out")?;
-        require(own.iter().all(|&id| ids.insert(id)), "two rows have the same id")?;
+        let live = part.live_positions();
+        require(live.iter().all(|&position| ids.insert(own[position as usize])), "two rows have the same id")?;
         match part.segment() {
-            Some(entry) => {
-                require(contents.header(entry).order == layout.order_ids(), "a segment is not in the table's order")?
+            Some(entry) => require(
+                contents.store.header(entry).order == layout.order_ids(),
+                "a segment is not in the table's order",
+            )?,
+            None => {
+                let rows = contents.rows_with_ids(index, &layout.fields, &live);
+                let (fields, probes) = (layout.order_fields(), Probes { keys: layout.keys(&rows), rows: rows.rows });
+                let is_found = |row: usize| reader.find_key(&fields, &probes, row, true).len() == 1;
+                require(!unique_keys || (0..rows.rows).all(is_found), "a row cannot be found by its key")?;
             }
-            None => drop(contents.rows_with_ids(index, &layout.fields, &part.live_positions())),
         }
     }
-    let fields: Vec<Field> = layout.order.iter().map(|&field| layout.fields[field].clone()).collect();
+    let fields = layout.order_fields();
     let (keys_only, runs) = (Layout { order: (0..fields.len()).collect(), fields, ..layout.clone() }, contents.runs());
     let mut previous: Option<Batch> = None;
-    for batch in RunMerge::new(&keys_only, runs.iter().map(|parts| contents.read_run(parts, &keys_only, 1 << 20))) {
+    for batch in
+        RunMerge::new(&keys_only, runs.iter().map(|parts| contents.read_run(parts, &keys_only, 1 << 20, usize::MAX)))
+    {
         let batch = Batch::concat(&previous.take().into_iter().chain([batch]).collect::<Vec<_>>());
         let keys = keys_only.keys(&batch);
         for ordering in (1..batch.rows).map(|row| key::compare(&keys, row - 1, &keys, row)) {

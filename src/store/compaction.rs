@@ -1,112 +1,312 @@
-//! Compaction: replaces several runs with one.
+//! Compaction: replaces a table's state with one that holds the same rows, better arranged.
 //!
 //! Invariant: every snapshot sees the same row ids and values before and after. One transaction swaps the directory
-//! tuples, so a crash leaves only free blocks. Writers never wait: their marks name row ids, which stay valid.
-//! Compactions exclude each other by the table's maintenance lock.
+//! tuples, so a crash leaves only free blocks. Writers never wait: their marks name row ids, which stay valid, and a
+//! mark that is folded stays readable, as a deleted tuple, for as long as any snapshot sees its row.
+//! The caller holds the table's compaction lock.
 
 use std::sync::Arc;
 
-use doric_columns::directory::Author;
-use doric_columns::run_merge::{Run, RunMerge};
-use doric_columns::segment::MAX_ROWS;
-use doric_columns::{Batch, Layout, key};
-use doric_exec::encode::EncodeJob;
+use doric_columns::directory::keys::{self, Keys, Kind};
+use doric_columns::directory::{Author, Entry, Layer, LayerName, MAX_CONTENT_BYTES, Merge, State};
+use doric_columns::policy::{self, FAN_IN, Shape, Step};
+use doric_columns::{Batch, Layout, segment};
+use foldhash::HashSet;
+use pgrx::pg_sys;
 
-use super::contents::Contents;
-use super::space::RunEnd;
-use super::{Directory, Stamp, Store};
-use crate::pg::relation::Lock;
+use super::contents::{Collector, Contents, Source};
+use super::merging::Output;
+use super::reader::Reader;
+use super::{Directory, RunEnd, Stamp, Tuple, generation, random_id};
+use crate::pg::error::serialization_failure;
+use crate::pg::locks::{Purpose, TableLock};
 use crate::pg::snapshot::Snapshot;
-use crate::{pg, settings};
+use crate::pg::{self, transaction};
 
-/// The most runs that are merged at once. More take several passes.
-pub const FAN_IN: usize = 64;
+/// Nothing is written until the first change.
+pub struct Compaction<'a> {
+    reader: Reader<'a>,
+    layout: &'a Arc<Layout>,
+    next: State,
+    stamp: Option<Stamp>,
+    /// The rows that it masks.
+    masks: Layer,
+    /// The segments of the old base that it has removed.
+    removed: HashSet<u64>,
+}
 
-impl Contents {
-    /// The parts of each sorted run. Each part of small runs counts as a run, to be sorted when it is read.
-    pub fn runs(&self) -> Vec<Vec<usize>> {
-        let parts: Vec<usize> = (0..self.parts.len()).collect();
-        let run_of = |part: usize| self.parts[part].segment().map(|entry| entry.run);
-        parts.chunk_by(|&a, &b| run_of(a).is_some() && run_of(a) == run_of(b)).map(<[usize]>::to_vec).collect()
+impl<'a> Compaction<'a> {
+    /// `snapshot` sees all that this transaction has written.
+    pub fn begin(directory: &'a Directory, layout: &'a Arc<Layout>, snapshot: &'a Snapshot) -> Self {
+        pg::next_command();
+        let reader = Reader::new(directory, snapshot);
+        let next = State::clone(&reader.view.state);
+        Self { reader, layout, next, stamp: None, masks: Layer::default(), removed: HashSet::default() }
     }
 
-    /// A run's live rows and their ids, in slices of about `bytes` bytes.
-    pub(super) fn read_run<'a>(&'a self, parts: &'a [usize], layout: &'a Layout, bytes: usize) -> Run<'a> {
-        Box::new(parts.iter().flat_map(move |&part| {
-            let (live, header) =
-                (self.parts[part].live_positions(), self.parts[part].segment().map(|entry| self.header(entry)));
-            let slices = header.as_ref().map_or(1, |header| (header.raw_bytes as usize).div_ceil(bytes).max(1));
-            let size = live.len().div_ceil(slices).max(1);
-            (0..live.len()).step_by(size).map(move |start| {
-                let mut batch = self.rows_with_ids(part, &layout.fields, &live[start..live.len().min(start + size)]);
-                if header.is_none() {
-                    batch = batch.take(&key::sort_order(&layout.keys(&batch), batch.rows));
-                }
-                Batch::concat(&[batch])
-            })
-        }))
+    fn directory(&self) -> &'a Directory {
+        self.reader.directory
     }
 
-    /// Writes the live rows of `runs` to `destination` as one run, with the ids that they have.
-    pub(super) fn merge_runs(&self, runs: &[Vec<usize>], layout: &Arc<Layout>, destination: Store, stamp: Stamp) {
-        let budget = settings::load_buffer();
-        let mut end = RunEnd { run: self.parts[runs[0][0]].place().0, next_ordinal: 0 };
-        // One batch is encoded on other threads while the next is merged.
-        let mut job: Option<EncodeJob> = None;
-        let mut advance = |batch: Option<Batch>| {
-            if let Some(job) = job.take() {
-                destination.append_segments(&mut end, &crate::write::finish_job(job), stamp);
+    /// Whether this transaction wrote the state, so that others still go by an earlier one.
+    fn is_private(&self) -> bool {
+        transaction::is_own(self.reader.view.xmin)
+    }
+
+    /// Raises an error if the snapshot is from before another transaction's compaction.
+    pub fn require_latest_state(&self) {
+        if !self.is_private() && self.directory().latest().state.id != self.reader.view.state.id {
+            serialization_failure("concurrent compaction");
+        }
+    }
+
+    fn stamp(&mut self) -> Stamp {
+        self.require_latest_state();
+        let new =
+            || Stamp { author: Author::Compaction, command: pg::writing_command(), frozen: false, speculation: None };
+        *self.stamp.get_or_insert_with(new)
+    }
+
+    fn output(&mut self) -> Output<'a> {
+        Output { directory: self.directory(), layout: self.layout, stamp: self.stamp() }
+    }
+
+    fn delete(&mut self, keys: Keys, test: impl Fn(&Tuple) -> bool) {
+        let mut doomed = Vec::new();
+        self.directory()
+            .search_visible(keys, self.reader.snapshot, |tuple| doomed.extend(test(&tuple).then(|| tuple.tid())));
+        if !doomed.is_empty() {
+            doomed.sort_unstable_by_key(|&tid| pgrx::itemptr::item_pointer_get_both(tid));
+            let command = self.stamp().command;
+            for tid in doomed {
+                pg::check_for_interrupts();
+                self.directory().delete(tid, command);
             }
-            job = batch.map(|batch| crate::write::start_job(layout, batch));
+        }
+    }
+
+    /// They stay readable to us. Inherited locks stay while someone holds them.
+    fn delete_deltas(&mut self) {
+        let is_held = |tuple: &Tuple| {
+            tuple.key() & 1 == 1
+                && matches!(tuple.entry(), Entry::Inherited { holders, .. }
+                    if holders.iter().any(|&holder| transaction::if_unfinished(holder).is_some()))
         };
-        let (mut merged, mut bytes) = (Vec::new(), 0);
-        let slice_bytes = (budget / runs.len()).max(1 << 20);
-        for batch in RunMerge::new(layout, runs.iter().map(|parts| self.read_run(parts, layout, slice_bytes))) {
-            let batch = Batch::concat(&[batch]);
-            bytes += batch.bytes();
-            merged.push(batch);
-            if bytes >= (budget / 2).max(doric_columns::segment::MAX_RAW_BYTES) {
-                // The rows past the last whole segment wait for more.
-                let all = Batch::concat(&std::mem::take(&mut merged));
-                let whole = if all.rows < MAX_ROWS { all.rows } else { all.rows / MAX_ROWS * MAX_ROWS };
-                merged.push(Batch::concat(&[all.slice(whole..all.rows)]));
-                bytes = merged[0].bytes();
-                advance(Some(all.slice(0..whole)));
-            }
+        for generation in self.reader.view.state.clone().open_generations() {
+            Kind::deltas()
+                .for_each(|kind| self.delete(kind.of(generation), |tuple| kind != Kind::RowMark || !is_held(tuple)));
         }
-        advance(Some(Batch::concat(&merged)).filter(|rest| rest.rows > 0));
-        advance(None);
     }
 
-    /// Deletes the directory tuples of `parts`, and with `marks` all marks too.
-    pub fn delete_tuples(&self, parts: &[usize], marks: bool, command: pgrx::pg_sys::CommandId) {
-        let directory = Directory::open(self.store, Lock::Write);
-        let tuples = parts.iter().flat_map(|&part| self.parts[part].tuples());
-        for tid in tuples.chain(self.mark_tuples.iter().copied().filter(|_| marks)) {
-            pg::check_for_interrupts();
-            directory.delete(tid, command);
+    fn remove_segments(&mut self, test: impl Fn(u64) -> bool) {
+        for segment in &self.reader.view.clone().segments {
+            if test(segment.entry.address.id) && self.removed.insert(segment.entry.address.id) {
+                self.directory().delete(segment.tid, self.stamp().command);
+            }
         }
+    }
+
+    /// Sends later transactions to a new generation, so that this one can be closed once it is folded.
+    pub fn seal(&mut self) {
+        let has_deltas = Kind::deltas().any(|kind| self.directory().has_any(kind.of(self.next.current), |_| true));
+        if has_deltas && !self.is_private() {
+            self.stamp();
+            self.next.seal();
+        }
+    }
+
+    /// Makes the deltas part of the base: small runs become segments, and marks become masks.
+    pub fn fold(&mut self) {
+        let (contents, view) = (self.reader.unmasked_contents(), self.reader.view.clone());
+        self.delete_deltas();
+        let base: HashSet<u64> = view.segments.iter().map(|segment| segment.entry.address.id).collect();
+        for part in &contents.parts {
+            let Some(entry) = part.segment() else { continue };
+            if !base.contains(&entry.address.id) {
+                if part.deleted_rows() == part.rows {
+                    continue;
+                }
+                self.directory().insert(&Entry::Segment((**entry).clone()), self.stamp());
+            }
+            if let Some(deleted) = &part.deleted {
+                self.masks.0.insert(entry.address.id, deleted.iter_ones().map(|position| position as u32).collect());
+            }
+        }
+        // Without a key, rows stay in their order of arrival among the segments.
+        let small: Vec<Vec<usize>> =
+            contents.runs().into_iter().filter(|run| contents.parts[run[0]].segment().is_none()).collect();
+        let is_sorted = !self.layout.order.is_empty();
+        for runs in small.chunk_by(|a, b| is_sorted || a[0] + 1 == b[0]).flat_map(|runs| runs.chunks(FAN_IN)) {
+            contents.merge_runs(runs, &self.output());
+        }
+    }
+
+    /// Takes one bounded step towards fewer runs and deleted rows. Returns false if none is needed.
+    pub fn merge_step(&mut self) -> bool {
+        let (store, view) = (self.directory().store, self.reader.view.clone());
+        let shape = |segment: &super::contents::StoredSegment| {
+            let (entry, rows) = (&segment.entry, u64::from(segment.entry.rows));
+            Shape { run: entry.run, rows, live: rows.saturating_sub(view.masked_rows(entry.address.id)) }
+        };
+        let (shapes, is_sorted) = (view.segments.iter().map(shape).collect::<Vec<_>>(), !self.layout.order.is_empty());
+        let raw_bytes = |segment: usize| store.header(&view.segments[segment].entry).raw_bytes;
+        let Some(step) = policy::next_step(&shapes, &self.next.merges, is_sorted, raw_bytes) else { return false };
+        let contents = Collector::default().finish(store, &view).with_masks(&view);
+        match step {
+            Step::Rewrite(parts) => self.rewrite(&contents, parts),
+            Step::Continue(merge) => self.advance_merge(&contents, merge),
+            Step::Start(sources) => {
+                self.next.merges.push(Merge { run: store.take_row_ids(1), sources });
+                self.advance_merge(&contents, self.next.merges.len() - 1);
+            }
+        }
+        true
+    }
+
+    /// Replaces neighbouring segments by one.
+    fn rewrite(&mut self, contents: &Contents, parts: std::ops::Range<usize>) {
+        let live =
+            |part: usize| contents.rows_with_ids(part, &self.layout.fields, &contents.parts[part].live_positions());
+        let batch = Batch::concat(&parts.clone().map(live).collect::<Vec<_>>());
+        let (run, next_ordinal) = contents.parts[parts.start].place();
+        if batch.rows > 0 {
+            let encoded =
+                segment::encode(self.layout, &batch, &(0..batch.rows as u32).collect::<Vec<_>>(), random_id());
+            self.directory().append_segments(&mut RunEnd { run, next_ordinal }, &[encoded], self.stamp());
+        }
+        let replaced: Vec<u64> =
+            contents.parts[parts].iter().filter_map(|part| Some(part.segment()?.address.id)).collect();
+        self.remove_segments(|segment| replaced.contains(&segment));
+    }
+
+    fn advance_merge(&mut self, contents: &Contents, merge: usize) {
+        let Merge { run, sources } = self.next.merges[merge].clone();
+        let mut runs = contents.runs();
+        runs.retain(|parts| sources.contains(&contents.parts[parts[0]].place().0));
+        let written = contents.parts.iter().map(|part| part.place()).filter(|place| place.0 == run);
+        let end = RunEnd { run, next_ordinal: written.map(|place| place.1 + 1).max().unwrap_or(0) };
+        let moved = contents.merge_some(&runs, end, &self.output());
+        let parts = runs.concat().into_iter().map(|part| &contents.parts[part]);
+        if moved.len() == parts.map(|part| part.rows - part.deleted_rows()).sum::<usize>() {
+            self.next.merges.remove(merge);
+        }
+        let mut by_part = vec![Vec::new(); contents.parts.len()];
+        moved.into_iter().for_each(|(part, position)| by_part[part].push(position));
+        for (part, positions) in contents.parts.iter().zip(by_part).filter(|own| !own.1.is_empty()) {
+            self.masks.0.extend(part.segment().map(|entry| (entry.address.id, positions.into_iter().collect())));
+        }
+    }
+
+    /// Removes all rows, and returns them.
+    fn take_all(&mut self) -> Contents {
+        let contents = self.reader.contents();
+        self.delete_deltas();
+        self.remove_segments(|_| true);
+        self.next.merges.clear();
+        contents
+    }
+
+    /// Removes all rows, for the caller to write them again under new ids.
+    pub fn discard_all(&mut self) -> Contents {
+        self.stamp();
+        self.next.rearranged = self.next.sequence + 1;
+        self.take_all()
+    }
+
+    /// One pass towards a single run with no deleted rows. Returns whether another is needed.
+    pub fn merge_all(&mut self) -> bool {
+        let contents = self.reader.contents();
+        let is_whole =
+            |part: &super::contents::StoredPart| matches!(part.source, Source::Segment(_)) && part.deleted.is_none();
+        let runs = contents.runs();
+        if runs.len() <= 1 && contents.parts.iter().all(is_whole) {
+            self.fold();
+        } else {
+            let contents = self.take_all();
+            runs.chunks(FAN_IN).for_each(|runs| contents.merge_runs(runs, &self.output()));
+        }
+        runs.len() > FAN_IN
+    }
+
+    /// Merges the new masks with the layers that are not much larger, or are mostly about segments that have gone.
+    fn write_masks(&mut self) {
+        let view = self.reader.view.clone();
+        let masked = |id: u64| view.masked_rows(id) + self.masks.0.get(&id).map_or(0, |masked| masked.len());
+        let emptied = view.segments.iter().filter(|own| masked(own.entry.address.id) >= own.entry.rows.into());
+        let emptied: HashSet<u64> = emptied.map(|own| own.entry.address.id).collect();
+        self.remove_segments(|segment| emptied.contains(&segment));
+
+        let segments = view.segments.iter().map(|own| own.entry.address.id).chain(self.masks.0.keys().copied());
+        let kept: HashSet<u64> = segments.filter(|segment| !self.removed.contains(segment)).collect();
+        let size = |layer: &Layer| -> u64 {
+            layer.0.iter().filter(|own| kept.contains(own.0)).map(|own| own.1.serialized_size() as u64 + 10).sum()
+        };
+        let is_stale = |(name, layer): (&LayerName, &std::rc::Rc<Layer>)| size(layer) * 2 < name.bytes;
+        let fresh = view.state.layers.iter().zip(&view.layers).position(is_stale).unwrap_or(view.layers.len());
+        let mut layer = std::mem::take(&mut self.masks);
+        while let Some(&last) = self.next.layers.last()
+            && (self.next.layers.len() > fresh || last.bytes <= 2 * size(&layer))
+        {
+            self.next.layers.pop();
+            layer.add(&view.layers[self.next.layers.len()]);
+            self.delete(
+                keys::layer(last.number),
+                |tuple| matches!(tuple.entry(), Entry::LayerPiece { layer, .. } if layer == last.number),
+            );
+        }
+        layer.0.retain(|segment, _| kept.contains(segment));
+        let (number, bytes) = (random_id(), layer.to_bytes());
+        for (piece, bytes) in (0..).zip(bytes.chunks(MAX_CONTENT_BYTES)) {
+            self.directory().insert(&Entry::LayerPiece { layer: number, piece, bytes }, self.stamp());
+        }
+        self.next.layers.extend((!bytes.is_empty()).then_some(LayerName { number, bytes: bytes.len() as u64 }));
+    }
+
+    /// Whether nobody can write into a sealed generation again, and nothing in it is left.
+    fn is_finished(&self, generation: u64) -> bool {
+        let (directory, table) = (self.directory(), self.directory().store.table.oid());
+        let lock = TableLock::exclusive(table, Purpose::Generation(generation));
+        let is_sealed = !self.is_private() && self.reader.view.state.sealed.contains(&generation);
+        is_sealed && !generation::joined(table).contains(&generation) && lock.try_take() && {
+            lock.release();
+            !Kind::deltas()
+                .any(|kind| directory.has_any(kind.of(generation), |tuple| tuple.is_visible(&Snapshot::committed())))
+        }
+    }
+
+    /// Writes the new state, if anything has changed. Returns whether a sealed generation is still open.
+    pub fn finish(mut self) -> bool {
+        let open: Vec<u64> = self.next.sealed.iter().copied().filter(|&sealed| !self.is_finished(sealed)).collect();
+        if self.stamp.is_some() || open != self.next.sealed {
+            self.write_masks();
+            self.delete(keys::state(self.next.sequence), |_| true);
+            let (stamp, xid) = (self.stamp(), transaction::widen(transaction::current_xid()));
+            let (sequence, newest_xid) = (self.next.sequence + 1, self.next.newest_xid.max(xid));
+            let state = State { id: random_id(), sequence, newest_xid, sealed: open.clone(), ..self.next };
+            self.reader.directory.insert(&Entry::State(state), stamp);
+            pg::next_command();
+        }
+        !open.is_empty()
     }
 }
 
-/// Leaves what is committed now as one run with no deleted rows. The caller holds the maintenance lock.
-pub fn compact(store: Store, layout: &Arc<Layout>) {
-    crate::write::pending::flush_table(store.table.oid());
+/// Takes the compaction lock, if it is free or `waits`, until the transaction ends.
+pub fn lock(table: pg_sys::Oid, waits: bool) -> bool {
+    let lock = TableLock::exclusive(table, Purpose::Compaction);
+    waits.then(|| lock.take()).is_some() || lock.try_take()
+}
+
+/// Leaves what is committed now as one run with no deleted rows.
+pub fn compact(directory: &Directory, layout: &Arc<Layout>) {
     // A transaction that keeps one snapshot will see its own output, so that must hold just what it saw before.
     let snapshot = Snapshot::of_transaction().unwrap_or_else(Snapshot::latest);
     loop {
-        pg::next_command();
-        let contents = Contents::load(store, &snapshot);
-        let runs = contents.runs();
-        if runs.len() <= 1
-            && contents.mark_tuples.is_empty()
-            && contents.parts.iter().all(|part| part.segment().is_some())
-        {
+        let mut compaction = Compaction::begin(directory, layout, &snapshot);
+        compaction.seal();
+        let needs_more = compaction.merge_all();
+        compaction.finish();
+        if !needs_more {
             return;
         }
-        let stamp = Stamp { author: Author::Compaction, command: pg::writing_command(), frozen: false };
-        // Deleting first finds a conflict before the work is done. The tuples stay readable to us.
-        contents.delete_tuples(&runs.concat(), true, stamp.command);
-        runs.chunks(FAN_IN).for_each(|runs| contents.merge_runs(runs, layout, store, stamp));
     }
 }

@@ -1,33 +1,27 @@
 //! What a table holds in one snapshot: its parts, and which of their rows are deleted.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use doric_columns::directory::{Entry, Mark, SegmentEntry, keys};
+use doric_columns::directory::{Entry, Mark, SegmentEntry};
 use doric_columns::mask::{self, Mask};
-use doric_columns::segment::Header;
 use doric_columns::small_run::SmallRuns;
 use doric_columns::{Batch, Error, Field, Part, PartReader, Rows, Vector};
 use doric_exec::{Outline, Table};
-use pgrx::pg_sys::ItemPointerData;
+use foldhash::HashMap;
+use pgrx::pg_sys::{ItemPointerData, TransactionId};
 
-use super::directory::Tuple;
-use super::pages::{Returns, SegmentPages};
-use super::{Directory, Location, Store};
+use super::pages::Returns;
+use super::reader::Reader;
+use super::view::View;
+use super::{Directory, Location, Store, Tuple};
 use crate::pg::relation::Lock;
 use crate::pg::snapshot::Snapshot;
 
 /// Neighbouring small runs are read as one part until it has this many rows or bytes.
 const SMALL_PART_ROWS: usize = 16 << 10;
 const SMALL_PART_BYTES: usize = 2 << 20;
-/// The stored bytes of the headers that a backend remembers.
-const HEADER_CACHE_BYTES: u64 = 32 << 20;
-
-thread_local! {
-    /// Segments are immutable and their ids are never used again, so an entry is never stale.
-    static HEADERS: RefCell<(HashMap<u64, Arc<Header>>, u64)> = RefCell::default();
-}
+/// Fewer ids than this are looked for one by one in a segment, instead of reading all of its ids.
+const FEW_IDS: usize = 8;
 
 /// A small run, which is read again from its tuple when its rows are needed.
 #[derive(Debug, Clone, Copy)]
@@ -39,8 +33,15 @@ pub struct SmallTuple {
 }
 
 #[derive(Debug, Clone)]
+pub struct StoredSegment {
+    pub entry: Arc<SegmentEntry>,
+    pub tid: ItemPointerData,
+    pub xmin: TransactionId,
+}
+
+#[derive(Debug, Clone)]
 pub enum Source {
-    Segment(Arc<SegmentEntry>, ItemPointerData),
+    Segment(StoredSegment),
     Small(Vec<SmallTuple>),
 }
 
@@ -56,21 +57,30 @@ pub struct Contents {
     pub store: Store,
     /// In order of arrival, and within a run in key order.
     pub parts: Vec<StoredPart>,
-    pub mark_tuples: Vec<ItemPointerData>,
     returns: Returns,
 }
 
 /// Gathers directory tuples into [`Contents`].
 #[derive(Default)]
 pub struct Collector {
-    segments: Vec<StoredPart>,
+    segments: Vec<StoredSegment>,
     small: Vec<SmallTuple>,
-    marks: Vec<(Mark, ItemPointerData)>,
+    marks: Vec<Mark>,
+}
+
+impl StoredSegment {
+    pub fn of(entry: SegmentEntry, tuple: &Tuple) -> Self {
+        Self { entry: Arc::new(entry), tid: tuple.tid(), xmin: tuple.insertion().0 }
+    }
+
+    pub fn place(&self) -> (u64, u32) {
+        (self.entry.run, self.entry.ordinal)
+    }
 }
 
 impl StoredPart {
     pub fn segment(&self) -> Option<&Arc<SegmentEntry>> {
-        if let Source::Segment(entry, _) = &self.source { Some(entry) } else { None }
+        if let Source::Segment(segment) = &self.source { Some(&segment.entry) } else { None }
     }
 
     pub fn small_runs(&self) -> &[SmallTuple] {
@@ -90,13 +100,6 @@ impl StoredPart {
         }
     }
 
-    pub fn tuples(&self) -> Vec<ItemPointerData> {
-        match &self.source {
-            Source::Segment(_, tid) => vec![*tid],
-            Source::Small(tuples) => tuples.iter().map(|tuple| tuple.tid).collect(),
-        }
-    }
-
     pub fn deleted_rows(&self) -> usize {
         self.deleted.as_ref().map_or(0, |deleted| deleted.count_ones())
     }
@@ -108,57 +111,42 @@ impl StoredPart {
         mask::positions_in(live.as_raw_slice())
     }
 
-    /// Returns false if a position is past the last row.
-    fn delete(&mut self, positions: impl Iterator<Item = u64>) -> bool {
-        let (rows, mut positions) = (self.rows, positions.peekable());
-        positions.peek().is_none() || {
-            let deleted = Arc::make_mut(self.deleted.get_or_insert_with(|| Arc::new(Mask::repeat(false, rows))));
-            positions.all(|position| deleted.get_mut(position as usize).map(|bit| bit.commit(true)).is_some())
-        }
+    fn delete(&mut self, position: usize) {
+        let rows = self.rows;
+        Arc::make_mut(self.deleted.get_or_insert_with(|| Arc::new(Mask::repeat(false, rows)))).set(position, true);
     }
 }
 
 impl Collector {
     pub fn add(&mut self, tuple: &Tuple) {
-        let tid = tuple.tid();
         match tuple.entry() {
-            Entry::Segment(entry) => {
-                self.segments.push(StoredPart {
-                    rows: entry.rows as usize,
-                    source: Source::Segment(Arc::new(entry), tid),
-                    deleted: None,
-                });
-            }
+            Entry::Segment(entry) => self.segments.push(StoredSegment::of(entry, tuple)),
             Entry::SmallRun(run) | Entry::KeyedRow { run, .. } => {
-                self.small.push(SmallTuple {
-                    tid,
-                    first_id: run.first_id,
-                    rows: run.rows as usize,
-                    bytes: run.content.len(),
-                });
+                let (first_id, rows, bytes) = (run.first_id, run.rows as usize, run.content.len());
+                self.small.push(SmallTuple { tid: tuple.tid(), first_id, rows, bytes });
             }
-            Entry::Mark(mark) => self.marks.push((mark, tid)),
+            entry => self.marks.extend(entry.into_change().filter(|own| own.act.ends_row()).map(|own| own.mark)),
         }
     }
 
-    pub fn add_segments(&mut self, directory: &Directory, snapshot: &Snapshot) {
-        directory.search(keys::segments(), snapshot, |tuple| {
-            self.add(&tuple);
-            true
-        });
-    }
-
-    pub fn finish(mut self, store: Store) -> Contents {
-        self.segments.sort_by_key(StoredPart::place);
+    /// The base of `view` and the deltas. Only rows that the deltas end are deleted; see [`Contents::with_masks`].
+    pub fn finish(mut self, store: Store, view: &View) -> Contents {
+        self.segments.extend_from_slice(&view.segments);
+        self.segments.sort_by_key(StoredSegment::place);
         let blocks = store.table.blocks();
-        for extent in self.segments.iter().filter_map(StoredPart::segment).flat_map(|entry| &entry.extents) {
+        for extent in self.segments.iter().flat_map(|segment| &segment.entry.extents) {
             if extent.end > blocks {
                 store.fail(Location::Block(extent.start.max(blocks)), &Error::Malformed("the file ends before it"));
             }
         }
+        let part = |own: StoredSegment| StoredPart {
+            rows: own.entry.rows as usize,
+            source: Source::Segment(own),
+            deleted: None,
+        };
 
         self.small.sort_unstable_by_key(|tuple| tuple.first_id);
-        let (mut parts, mut segments, mut bytes) = (Vec::new(), self.segments.into_iter().peekable(), 0);
+        let (mut parts, mut segments, mut bytes) = (Vec::new(), self.segments.into_iter().map(part).peekable(), 0);
         for tuple in self.small {
             parts.extend(std::iter::from_fn(|| segments.next_if(|segment| segment.place().0 < tuple.first_id)));
             bytes += tuple.bytes;
@@ -177,10 +165,9 @@ impl Collector {
         }
         parts.extend(segments);
 
-        let mark_tuples = self.marks.iter().map(|mark| mark.1).collect();
-        let mut contents = Contents { store, parts, mark_tuples, returns: Returns::default() };
+        let mut contents = Contents { store, parts, returns: Returns::default() };
         if !self.marks.is_empty() {
-            contents.apply(self.marks.iter().map(|mark| &mark.0));
+            contents.apply(&self.marks, view);
         }
         contents
     }
@@ -188,47 +175,86 @@ impl Collector {
 
 impl Contents {
     pub fn load(store: Store, snapshot: &Snapshot) -> Self {
-        store.metapage();
-        let mut collector = Collector::default();
-        Directory::open(store, Lock::Read).for_each(snapshot, |tuple| collector.add(&tuple));
-        collector.finish(store)
+        Reader::new(&Directory::open(store, Lock::Read), snapshot).contents()
     }
 
     /// What a query sees. Its start must have flushed the table's buffered rows.
     pub fn for_query(store: Store, snapshot: &Snapshot) -> Self {
-        // SAFETY: the table is open and the snapshot valid. Reading the directory locks it for SERIALIZABLE, but
-        // TRUNCATE and DROP look for locks on the table itself.
+        // SAFETY: the table is open and the snapshot valid.
         unsafe { crate::pg::version::PredicateLockRelation(store.table.raw(), snapshot.raw()) };
         Self::load(store, snapshot)
     }
 
-    /// Marks rows as deleted: by position where the hinted segment is still here, or else by row id.
-    fn apply<'a>(&mut self, marks: impl Iterator<Item = &'a Mark>) {
+    /// Adds the deletions that compaction has folded.
+    pub fn with_masks(mut self, view: &View) -> Self {
+        for part in &mut self.parts {
+            let Some(folded) = part.segment().and_then(|entry| view.mask(self.store, entry)) else { continue };
+            match &mut part.deleted {
+                Some(deleted) => *Arc::make_mut(deleted) |= &*folded,
+                None => part.deleted = Some(folded),
+            }
+        }
+        self
+    }
+
+    /// Marks rows as deleted: by position where the hint still holds, or else by row id.
+    fn apply(&mut self, marks: &[Mark], view: &View) {
         let segments =
             self.parts.iter().enumerate().filter_map(|(index, part)| Some((part.segment()?.address.id, index)));
         let (segments, mut loose): (HashMap<u64, usize>, Vec<u64>) = (segments.collect(), Vec::new());
         for mark in marks {
-            match mark.hint.as_ref().and_then(|(segment, positions)| Some((*segments.get(segment)?, positions))) {
-                Some((part, positions)) if self.parts[part].delete(positions.iter()) => {}
-                Some(_) => self.store.fail(Location::Unknown, &Error::Malformed("a mark points past its segment")),
-                None => loose.extend(mark.ids.iter()),
+            let hint = mark.hint.as_ref().and_then(|(id, positions)| Some((*id, *segments.get(id)?, positions)));
+            let mut has_moved = hint.is_none();
+            if let Some((segment, part, positions)) = hint {
+                for position in positions.iter() {
+                    if position >= self.parts[part].rows as u64 {
+                        self.store.fail(Location::Unknown, &Error::Malformed("a mark points past its segment"));
+                    }
+                    // A row that was live when it was marked is masked only if a merge has moved it.
+                    match view.is_masked(segment, position as u32) {
+                        true => has_moved = true,
+                        false => self.parts[part].delete(position as usize),
+                    }
+                }
+            }
+            if has_moved {
+                loose.extend(mark.ids.iter());
             }
         }
         loose.sort_unstable();
-        // Small runs go first: their ids are at hand, and most loose ids are theirs.
+        self.delete_by_id(&loose, view);
+    }
+
+    fn delete_by_id(&mut self, ids: &[u64], view: &View) {
+        // Most are in small runs, and the rest in the segments that were written last.
+        let age = |part: &StoredPart| match &part.source {
+            Source::Small(_) => i32::MIN,
+            Source::Segment(segment) => view.xmin.into_inner().wrapping_sub(segment.xmin.into_inner()).cast_signed(),
+        };
         let mut order: Vec<usize> = (0..self.parts.len()).collect();
-        order.sort_by_key(|&part| self.parts[part].segment().is_some());
-        let mut found = vec![false; loose.len()];
+        order.sort_by_key(|&part| age(&self.parts[part]));
+        let mut missing = Mask::repeat(true, ids.len());
         for part in order {
             let (least, most) = self.parts[part].id_bounds();
-            let range = loose.partition_point(|&id| id < least)..loose.partition_point(|&id| id <= most);
-            let (wanted, found) = (&loose[range.clone()], &mut found[range]);
-            if found.contains(&false) {
-                let marked = |(position, id): (u64, u64)| {
-                    wanted.binary_search(&id).ok().map(|at| found[at] = true).map(|()| position)
-                };
-                let ids = self.row_ids(part);
-                self.parts[part].delete((0..).zip(ids).filter_map(marked));
+            let range = ids.partition_point(|&id| id < least)..ids.partition_point(|&id| id <= most);
+            let (wanted, missing) = (&ids[range.clone()], &mut missing[range]);
+            let segment = self.parts[part].segment().cloned();
+            let found: Vec<(usize, usize)> = match (&segment, missing.count_ones()) {
+                (_, 0) => continue,
+                (Some(entry), ..FEW_IDS) => {
+                    let position = |at: usize| self.store.read_few(entry, &[], |reader| reader.position(wanted[at]));
+                    missing.iter_ones().filter_map(|at| Some((at, position(at)?))).collect()
+                }
+                _ => {
+                    let at = |(position, id)| Some((wanted.binary_search(&id).ok()?, position));
+                    self.row_ids(part).into_iter().enumerate().filter_map(at).collect()
+                }
+            };
+            for (at, position) in found {
+                if segment.as_ref().is_none_or(|entry| !view.is_masked(entry.address.id, position as u32)) {
+                    missing.set(at, false);
+                    self.parts[part].delete(position);
+                }
             }
         }
     }
@@ -243,29 +269,6 @@ impl Contents {
             |entry: &&Arc<SegmentEntry>| matches!(error, Error::Page { segment, .. } if *segment == entry.address.id);
         let entry = self.parts.iter().filter_map(StoredPart::segment).find(in_segment);
         self.store.fail(entry.map_or(Location::Unknown, |entry| Location::in_segment(entry, error)), error)
-    }
-
-    pub(super) fn pages(&self, entry: &Arc<SegmentEntry>) -> SegmentPages {
-        SegmentPages::new(self.store, entry.clone(), self.returns.clone())
-    }
-
-    pub fn header(&self, entry: &Arc<SegmentEntry>) -> Arc<Header> {
-        let address = &entry.address;
-        HEADERS.with_borrow(|(headers, _)| headers.get(&address.id).cloned()).unwrap_or_else(|| {
-            let header = Header::read(address, &self.pages(entry)).and_then(|header| match header.rows == entry.rows {
-                true => Ok(Arc::new(header)),
-                false => Err(Error::Malformed("a segment's header differs from its directory entry")),
-            });
-            let header = header.unwrap_or_else(|error| self.store.fail(Location::in_segment(entry, &error), &error));
-            HEADERS.with_borrow_mut(|(headers, bytes)| {
-                *bytes += address.header.end - address.header.start;
-                if *bytes > HEADER_CACHE_BYTES {
-                    (*headers, *bytes) = Default::default();
-                }
-                headers.insert(address.id, header.clone());
-            });
-            header
-        })
     }
 
     /// Runs `work` on a part, and raises the error for any damage that it meets.
@@ -311,19 +314,14 @@ impl Table for Contents {
         let part = &self.parts[part];
         Outline {
             rows: part.rows,
-            header: part.segment().map(|entry| self.header(entry)),
+            header: part.segment().map(|entry| self.store.header(entry)),
             deleted: part.deleted.clone(),
         }
     }
 
     fn open(&self, part: usize) -> Part {
         match &self.parts[part].source {
-            Source::Segment(entry, _) => Part::Segment {
-                address: entry.address.clone(),
-                header: self.header(entry),
-                first_id: *entry.ids.start(),
-                pages: Box::new(self.pages(entry)),
-            },
+            Source::Segment(segment) => self.store.open_segment(&segment.entry, self.returns.clone()),
             Source::Small(tuples) => {
                 let (directory, mut runs) = (Directory::open(self.store, Lock::Read), SmallRuns::default());
                 for small in tuples {

@@ -6,11 +6,17 @@ use doric_columns::directory::ROW_ID_LIMIT;
 use doric_columns::page::Metapage;
 use pgrx::pg_sys;
 
-use super::pages::{Pinned, format};
+use super::pages::{PAGE_HEADER, Pinned, format};
 use super::{Directory, Location, Store};
 use crate::pg::error::{Code, report};
 use crate::pg::relation::Lock;
 use crate::pg::snapshot::Snapshot;
+
+/// Like a sequence, the counter is logged ahead of its use.
+const IDS_AHEAD: u64 = 4096;
+/// Where the first unused id is, after the number of the server's start that it is good for. It shares a disk sector
+/// with the page's checksum, so a torn write cannot part them.
+const UNLOGGED: usize = 64;
 
 /// `None` if the page has never been written.
 fn parse(page: &Pinned) -> Result<Option<Metapage>> {
@@ -47,25 +53,36 @@ impl Store {
 
     /// Takes `count` consecutive row ids and returns the first. They are never given again, even after an abort.
     pub fn take_row_ids(self, count: u64) -> u64 {
-        self.metapage();
-        self.extend_to(1);
+        let cached = self.cached();
+        if !cached.has_metapage.get() {
+            self.metapage();
+            self.extend_to(1);
+            cached.has_metapage.set(true);
+        }
         let page = Pinned::read(self, 0);
         let first = page.locked(pg_sys::BUFFER_LOCK_EXCLUSIVE, || {
-            let first = parse(&page)?.map_or(0, |metapage| metapage.next_row_id);
-            let next_row_id = first.saturating_add(count);
-            if next_row_id <= ROW_ID_LIMIT {
-                // SAFETY: the buffer is pinned and exclusively locked, and we change only the record's copy of it.
-                unsafe {
+            let logged = parse(&page)?.map_or(0, |metapage| metapage.next_row_id);
+            let [boot, unused]: [u64; 2] = bytemuck::pod_read_unaligned(&page.content()[UNLOGGED..][..16]);
+            let first = if boot == crate::shared::boot() { unused.min(logged) } else { logged };
+            let end = first.saturating_add(count);
+            if end > ROW_ID_LIMIT - IDS_AHEAD {
+                return Ok(None);
+            }
+            // SAFETY: the buffer is pinned and exclusively locked. We change the record's copy of the page, and then
+            // bytes of the page that WAL does not cover.
+            unsafe {
+                if end > logged {
                     let record = pg_sys::GenericXLogStart(self.table.raw());
-                    let flags = if first == 0 { pg_sys::GENERIC_XLOG_FULL_IMAGE as i32 } else { 0 };
-                    format(
-                        pg_sys::GenericXLogRegisterBuffer(record, page.0, flags),
-                        &Metapage { next_row_id }.to_bytes(),
-                    );
+                    let copy =
+                        pg_sys::GenericXLogRegisterBuffer(record, page.0, pg_sys::GENERIC_XLOG_FULL_IMAGE as i32);
+                    format(copy, &Metapage { next_row_id: end + IDS_AHEAD }.to_bytes());
                     pg_sys::GenericXLogFinish(record);
                 }
+                let unlogged = pg_sys::BufferGetPage(page.0).add(PAGE_HEADER + UNLOGGED);
+                unlogged.cast::<[u64; 2]>().write_unaligned([crate::shared::boot(), end]);
+                pg_sys::MarkBufferDirty(page.0);
             }
-            Ok((next_row_id <= ROW_ID_LIMIT).then_some(first))
+            Ok(Some(first))
         });
         first.unwrap_or_else(|error| self.fail(Location::Block(0), &error)).unwrap_or_else(|| {
             report(

@@ -2,28 +2,34 @@
 //!
 //! Whatever has visibility is a directory tuple, so snapshots, savepoints and freezing are PostgreSQL's own.
 //!
-//! Why a crash or an abort is safe: a segment's tuple is inserted before its pages are written, and only this
-//! transaction's commit makes it visible. Blocks are free when no tuple that anyone could still see names them, so
-//! nothing leaks, and pages are never changed under a reader.
-//!
-//! Lock order: a keyed table's write turn, then the allocation lock, then buffer locks. The allocation lock is held
-//! only while blocks are chosen and their tuples inserted.
+//! Why a crash or an abort is safe: only a transaction's commit makes its tuples visible, and a segment's tuple follows
+//! its pages in the WAL. Blocks are free when no tuple that anyone could still see names them, so nothing leaks, and
+//! pages are never changed under a reader.
 
+pub mod cache;
+pub mod census;
 pub mod check;
 pub mod compaction;
 pub mod contents;
 mod directory;
-pub mod fetch;
+pub mod generation;
+mod merging;
 mod metapage;
 mod pages;
+pub mod reader;
+pub mod row;
+mod segments;
 mod space;
+pub mod tid;
 pub mod vacuum_full;
+pub mod view;
 
 use doric_columns::Error;
-use doric_columns::directory::{Author, SegmentEntry};
+use doric_columns::directory::SegmentEntry;
 use pgrx::pg_sys;
 
-pub use self::directory::{Directory, Stamp};
+pub use self::directory::{Directory, Stamp, Tuple};
+pub use self::space::RunEnd;
 use crate::pg::error::{Code, report};
 use crate::pg::relation::Relation;
 
@@ -81,6 +87,12 @@ impl Store {
             .raise()
     }
 
+    /// For a row that PostgreSQL has just been given, and that is now nowhere.
+    pub fn lost_row(self, id: u64) -> ! {
+        report(Code::ERRCODE_DATA_CORRUPTED, format!("row {id} of table \"{}\" cannot be found", self.table.name()))
+            .raise()
+    }
+
     /// Gives a table its directory if it has none. A rewrite makes none when the old table had no TOAST relation.
     pub fn ensure_directory(self) {
         if self.table.class().reltoastrelid == pg_sys::InvalidOid {
@@ -91,21 +103,12 @@ impl Store {
     }
 }
 
-impl Stamp {
-    /// For the rows that a command writes.
-    pub fn writer(command: pg_sys::CommandId) -> Self {
-        // SAFETY: we are inside a transaction.
-        let full_xid = unsafe { pg_sys::GetTopFullTransactionId() }.value;
-        Self { author: Author::Writer { full_xid }, command, frozen: false }
-    }
-}
-
-/// A number that no other segment, in any table of any cluster, is likely to have.
-pub fn random_segment_id() -> u64 {
+/// A number that no other segment or state, in any table of any cluster, is likely to have.
+pub fn random_id() -> u64 {
     let mut id = 0u64;
     // SAFETY: it writes exactly the given bytes.
     if !unsafe { pg_sys::pg_strong_random((&raw mut id).cast(), size_of::<u64>()) } {
-        report(Code::ERRCODE_INTERNAL_ERROR, "could not generate a random segment id").raise();
+        report(Code::ERRCODE_INTERNAL_ERROR, "could not generate a random id").raise();
     }
     id
 }

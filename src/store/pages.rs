@@ -84,14 +84,14 @@ impl Store {
         }
     }
 
-    /// Writes a segment's pages into the blocks that its entry has reserved.
+    /// Writes a segment's pages into the blocks that were chosen for it.
     pub(super) fn write_pages(self, entry: &SegmentEntry, pages: &dyn Pages) {
         let logged = self.table.needs_wal();
         for (page, block) in entry.blocks().enumerate() {
             crate::pg::check_for_interrupts();
             let content = pages.content(page);
             let buffer = Pinned::with_mode(self, block, ReadBufferMode::RBM_ZERO_AND_LOCK);
-            // SAFETY: the buffer is pinned and exclusively locked, and nobody reads a reserved block.
+            // SAFETY: the buffer is pinned and exclusively locked, and nobody reads a free block.
             unsafe {
                 pg_sys::CritSectionCount += 1;
                 format(pg_sys::BufferGetPage(buffer.0), content);

@@ -1,13 +1,18 @@
 //! Finds blocks for new segments, and writes them.
 
+use doric_columns::directory::keys::Kind;
 use doric_columns::directory::{Entry, FreeSpace, SegmentEntry};
 use doric_columns::segment::Encoded;
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, ItemPointerData};
 
 use super::{Directory, Stamp, Store};
 use crate::pg::error::{Code, report};
+use crate::pg::locks::{Purpose, TableLock};
 use crate::pg::relation::Lock;
-use crate::pg::snapshot::Snapshot;
+use crate::pg::transaction::Standing;
+
+/// Others wait for the allocation lock while this many segments are written.
+const SEGMENTS_AT_ONCE: usize = 8;
 
 /// Where the next segments go in their run.
 #[derive(Debug, Clone, Copy)]
@@ -17,20 +22,6 @@ pub struct RunEnd {
 }
 
 impl Store {
-    /// The blocks that no tuple names. A deleted tuple counts until it is pruned: pruning is what waits for old
-    /// snapshots, here and on standbys.
-    fn free_space(self, directory: &Directory) -> FreeSpace {
-        let mut used = Vec::new();
-        directory.for_each(&Snapshot::any(), |tuple| {
-            if let Entry::Segment(segment) = tuple.entry()
-                && !tuple.is_aborted()
-            {
-                used.extend(segment.extents);
-            }
-        });
-        FreeSpace::around(used)
-    }
-
     pub(super) fn take_blocks(self, free: &mut FreeSpace, pages: usize) -> Vec<std::ops::Range<u32>> {
         free.take(pages).unwrap_or_else(|| {
             report(
@@ -41,39 +32,76 @@ impl Store {
         })
     }
 
-    /// Writes a new run, whose rows get new ids. Returns the first.
-    pub fn write_run(self, segments: &[Encoded], stamp: Stamp) -> u64 {
-        let run = self.take_row_ids(segments.iter().map(|segment| u64::from(segment.rows)).sum());
-        self.append_segments(&mut RunEnd { run, next_ordinal: 0 }, segments, stamp);
-        run
+    /// Gives the free blocks at the end of the file back, if nobody is using the table.
+    pub fn truncate_free_blocks(self) {
+        let end = || Directory::open(self, Lock::Read).free_space().end();
+        let exclusive = Lock::Exclusive as i32;
+        // SAFETY: the table is open, and is truncated only under its exclusive lock.
+        unsafe {
+            if end() < self.table.blocks() && pg_sys::ConditionalLockRelation(self.table.raw(), exclusive) {
+                Some(end())
+                    .filter(|&end| end < self.table.blocks())
+                    .inspect(|&end| pg_sys::RelationTruncate(self.table.raw(), end));
+                pg_sys::UnlockRelation(self.table.raw(), exclusive);
+            }
+        }
+    }
+}
+
+impl Directory {
+    /// The blocks that no tuple names. A deleted tuple counts until it is pruned: pruning is what waits for old
+    /// snapshots, here and on standbys.
+    fn free_space(&self) -> FreeSpace {
+        let mut used = Vec::new();
+        for kind in [Kind::FreshSegment, Kind::BaseSegment] {
+            self.search_unpruned(kind.all(), |tuple| {
+                if let Entry::Segment(segment) = tuple.entry()
+                    && tuple.insertion().1 != Standing::Aborted
+                {
+                    used.extend(segment.extents);
+                }
+            });
+        }
+        FreeSpace::around(used)
     }
 
-    /// Adds segments to a run. Those without row ids of their own count up from the run's number.
-    pub(super) fn append_segments(self, end: &mut RunEnd, segments: &[Encoded], stamp: Stamp) {
-        let directory = Directory::open(self, Lock::Write);
-        // SAFETY: the table is open. This is the allocation lock; after an error, the abort releases it.
-        unsafe { pg_sys::LockPage(self.table.raw(), 0, pg_sys::ExclusiveLock as i32) };
-        let (mut free, mut next_id) = (self.free_space(&directory), end.run);
-        let entry = |(ordinal, segment): (u32, &Encoded)| {
-            let (least, most) = segment.id_bounds.unwrap_or((next_id, next_id + u64::from(segment.rows) - 1));
-            next_id = most + 1;
-            let extents = self.take_blocks(&mut free, segment.images.count());
-            SegmentEntry {
-                address: segment.address.clone(),
-                extents,
-                run: end.run,
-                ordinal,
-                rows: segment.rows,
-                ids: least..=most,
-            }
-        };
-        let entries: Vec<SegmentEntry> = (end.next_ordinal..).zip(segments).map(entry).collect();
-        self.extend_to(free.end());
-        entries.iter().for_each(|entry| directory.insert(&Entry::Segment(entry.clone()), stamp));
-        // SAFETY: we took this lock above.
-        unsafe { pg_sys::UnlockPage(self.table.raw(), 0, pg_sys::ExclusiveLock as i32) };
+    /// Adds segments to a run. Those without row ids of their own count up from the run's number. Returns the last
+    /// one's tuple.
+    pub fn append_segments(&self, end: &mut RunEnd, segments: &[Encoded], stamp: Stamp) -> ItemPointerData {
+        let (store, mut next_id, mut last) = (self.store, end.run, ItemPointerData::default());
+        let lock = |purpose| TableLock::exclusive(store.table.oid(), purpose);
+        for segments in segments.chunks(SEGMENTS_AT_ONCE) {
+            lock(Purpose::Allocation).during(|| {
+                let mut free = self.free_space();
+                lock(Purpose::Reuse).during(|| ());
+                for segment in segments {
+                    let (least, most) = segment.id_bounds.unwrap_or((next_id, next_id + u64::from(segment.rows) - 1));
+                    let entry = SegmentEntry {
+                        address: segment.address.clone(),
+                        extents: store.take_blocks(&mut free, segment.images.count()),
+                        run: end.run,
+                        ordinal: end.next_ordinal,
+                        rows: segment.rows,
+                        ids: least..=most,
+                    };
+                    (next_id, end.next_ordinal) = (most + 1, end.next_ordinal + 1);
+                    store.extend_to(free.end());
+                    store.write_pages(&entry, &segment.images);
+                    last = self.insert(&Entry::Segment(entry), stamp);
+                }
+            });
+        }
+        last
+    }
 
-        end.next_ordinal += entries.len() as u32;
-        entries.iter().zip(segments).for_each(|(entry, segment)| self.write_pages(entry, &segment.images));
+    /// Runs `read` on a segment that no snapshot of ours sees, unless its blocks may have been freed.
+    pub fn unless_freed<R>(&self, entry: &SegmentEntry, tid: ItemPointerData, read: impl FnOnce() -> R) -> Option<R> {
+        TableLock::shared(self.store.table.oid(), Purpose::Reuse).during(|| {
+            let is_kept = self.try_revisit(tid, |tuple| {
+                tuple.insertion().1 != Standing::Aborted
+                    && matches!(tuple.entry(), Entry::Segment(own) if own == *entry)
+            });
+            (is_kept == Some(true)).then(read)
+        })
     }
 }

@@ -1,23 +1,24 @@
 //! VACUUM FULL: moves a table into a new file, leaving out what no snapshot can see.
 //!
-//! What every snapshot sees is merged and frozen. Any other tuple is copied with its transaction ids, so an older
-//! snapshot finds the same rows afterwards. Rows keep their ids, so the copied marks still apply.
+//! What every snapshot sees is merged and frozen. Later writers' tuples are copied with their transaction ids, so an
+//! older snapshot finds the same rows afterwards. Rows keep their ids, so the copied marks still apply.
 
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use doric_columns::Layout;
+use doric_columns::directory::keys::Kind;
 use doric_columns::directory::{Author, Entry, FreeSpace, SegmentEntry};
-use pgrx::pg_sys::{self, HTSV_Result};
+use doric_columns::policy::FAN_IN;
+use pgrx::pg_sys;
 
-use super::compaction::FAN_IN;
-use super::contents::Collector;
-use super::directory::Tuple;
+use super::merging::Output;
 use super::pages::{Returns, SegmentPages};
-use super::{Directory, Stamp, Store};
+use super::reader::Reader;
+use super::{Directory, Stamp, Store, Tuple};
 use crate::pg::relation::Lock;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::version;
+use crate::pg::{transaction, version};
 
 pub struct Cutoffs {
     pub oldest_xmin: pg_sys::TransactionId,
@@ -32,32 +33,40 @@ pub fn copy(old: Store, new: Store, layout: &Arc<Layout>, cutoffs: &Cutoffs) {
     }
     new.take_row_ids(next_row_id);
     let directory = Directory::open(old, Lock::Exclusive);
-    let (mut settled, mut recent, mut marks, mut has_recent_rows) =
-        (Collector::default(), Vec::new(), Vec::new(), false);
-    directory.for_each(&Snapshot::any(), |tuple| match tuple.liveness(cutoffs.oldest_xmin) {
-        (HTSV_Result::HEAPTUPLE_DEAD, _) => {}
-        (HTSV_Result::HEAPTUPLE_LIVE, true) => {
-            settled.add(&tuple);
-            marks.extend(matches!(tuple.entry(), Entry::Mark(_)).then(|| tuple.tid()));
-        }
-        _ => {
-            has_recent_rows |= !matches!(tuple.entry(), Entry::Mark(_));
-            recent.push(tuple.tid());
-        }
+    let (horizon, settled) = (cutoffs.oldest_xmin, Snapshot::before(cutoffs.oldest_xmin));
+    let newest = directory.find_state(Kind::State.all(), |tuple| {
+        transaction::precedes(tuple.insertion().0, horizon) && !tuple.is_dead(horizon)
     });
-    // An old mark may name a row that a recent compaction has moved.
-    recent.extend(marks.into_iter().filter(|_| has_recent_rows));
+    // An old transaction that compacted after a younger one leaves no consistent state at the horizon.
+    let merges = newest.is_none_or(|(state, _)| state.newest_xid < transaction::widen(horizon));
+    let mut recent = Vec::new();
+    directory.for_each(&Snapshot::any(), |tuple| {
+        let (author, entry) = tuple.author_and_entry();
+        let is_later = author != Author::Compaction && !transaction::precedes(tuple.insertion().0, horizon);
+        let is_lock =
+            matches!(entry, Entry::Inherited { .. }) || entry.into_change().is_some_and(|own| !own.act.ends_row());
+        recent.extend((!tuple.is_dead(horizon) && !is_lock && (is_later || !merges)).then(|| tuple.tid()));
+    });
     if !recent.is_empty() {
-        copy_tuples(&directory, &recent, old, new, cutoffs);
+        copy_tuples(&directory, &recent, new, cutoffs, merges);
     }
-    let contents = settled.finish(old);
-    let stamp = Stamp { author: Author::Compaction, command: crate::pg::writing_command(), frozen: true };
-    contents.runs().chunks(FAN_IN).for_each(|runs| contents.merge_runs(runs, layout, new, stamp));
+    if merges {
+        let stamp = Stamp {
+            author: Author::Compaction,
+            command: crate::pg::writing_command(),
+            frozen: true,
+            speculation: None,
+        };
+        let output = Output { directory: &Directory::open(new, Lock::Exclusive), layout, stamp };
+        let contents = Reader::new(&directory, &settled).contents();
+        contents.runs().chunks(FAN_IN).for_each(|runs| contents.merge_runs(runs, &output));
+    }
 }
 
-/// Copies tuples with their visibility into the new, empty directory, and their segments into the new file.
-fn copy_tuples(from: &Directory, tuples: &[pg_sys::ItemPointerData], old: Store, new: Store, cutoffs: &Cutoffs) {
-    let (to, mut free) = (Directory::open(new, Lock::Exclusive), FreeSpace::around(Vec::new()));
+/// Copies tuples with their visibility into the new, empty directory, and their segments into the new file. With
+/// `unfolds` they become deltas of the first generation, which no compaction has deleted.
+fn copy_tuples(from: &Directory, tuples: &[pg_sys::ItemPointerData], new: Store, cutoffs: &Cutoffs, unfolds: bool) {
+    let (old, to, mut free) = (from.store, Directory::open(new, Lock::Exclusive), FreeSpace::around(Vec::new()));
     // SAFETY: both relations are open and exclusively locked, and the new one is empty.
     let state = unsafe {
         version::begin_heap_rewrite(
@@ -69,17 +78,26 @@ fn copy_tuples(from: &Directory, tuples: &[pg_sys::ItemPointerData], old: Store,
         )
     };
     let mut copy = |tuple: Tuple| {
-        let (author, mut entry) =
-            tuple.parse().unwrap_or_else(|error| old.fail(super::Location::DirectoryBlock(tuple.block()), &error));
+        let (author, mut entry) = tuple.author_and_entry();
+        let unfolded = author.full_xid().filter(|_| unfolds).map(|full_xid| Author::Writer { full_xid, generation: 0 });
         if let Entry::Segment(segment) = &mut entry {
             let pages = SegmentPages::new(old, Arc::new(SegmentEntry::clone(segment)), Returns::default());
             segment.extents = new.take_blocks(&mut free, segment.address.pages());
             new.extend_to(free.end());
             new.write_pages(segment, &pages);
         }
-        // SAFETY: the rewrite is under way, and it only reads the old tuple.
-        to.with_tuple(&entry, author, |copy, _| unsafe {
-            version::rewrite_heap_tuple(state, std::ptr::from_ref(tuple.raw).cast_mut(), copy)
+        // SAFETY: the rewrite is under way, and it only reads our copy of the old tuple.
+        to.with_tuple(&entry, unfolded.unwrap_or(author), |copy, _| unsafe {
+            let original = pg_sys::heap_copytuple(std::ptr::from_ref(tuple.raw).cast_mut());
+            if unfolds {
+                let header = &mut *(*original).t_data;
+                header.t_infomask =
+                    header.t_infomask & !(pg_sys::HEAP_XMAX_BITS as u16) | pg_sys::HEAP_XMAX_INVALID as u16;
+                header.t_infomask2 &= !(pg_sys::HEAP_KEYS_UPDATED as u16);
+                header.t_choice.t_heap.t_xmax = pg_sys::InvalidTransactionId;
+            }
+            version::rewrite_heap_tuple(state, original, copy);
+            pg_sys::heap_freetuple(original);
         });
     };
     tuples.iter().for_each(|&tid| from.revisit(tid, &mut copy));

@@ -57,7 +57,8 @@ unsafe extern "C-unwind" fn next_tuple(
         // SAFETY: the arguments are the callback's, and the slot is of our kind. ANALYZE runs under a snapshot that is
         // no newer than ours, which keeps what ours saw from being removed.
         unsafe {
-            let ScanState { base, cursor, sampled_blocks, .. } = state(scan);
+            let (ScanState { base, cursor, sampled_blocks, .. }, slot) =
+                (state(scan), crate::pg::slot::Slot::from_raw(slot));
             let open = || {
                 let store = super::store(base.rs_rd);
                 let mut cursor = Cursor::new(Contents::for_query(store, &Snapshot::latest()), slot);

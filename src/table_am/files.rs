@@ -1,28 +1,29 @@
-//! Callbacks on a table as a whole: its size, its directory's creation, and vacuuming.
+//! Callbacks on a table's files: their size, their truncation, and the directory's creation.
 
-use std::ptr::null_mut;
-
-use doric_columns::directory::{Entry, keys};
+use doric_columns::directory::Entry;
+use doric_columns::directory::keys::Kind;
 use pgrx::pg_sys;
 
 use super::store;
-use crate::pg::guard;
 use crate::pg::relation::Lock;
 use crate::pg::snapshot::Snapshot;
-use crate::store::contents::Contents;
-use crate::store::vacuum_full::{self, Cutoffs};
-use crate::store::{Directory, Store};
-use crate::write::definition::Definition;
+use crate::pg::{self, guard};
+use crate::store::reader::Reader;
+use crate::store::{Directory, Store, cache};
 
-/// A guess, which spares the planner from reading the small runs.
-const ROWS_PER_DIRECTORY_BLOCK: f64 = 100.0;
+/// The planner reads this many deltas of each kind, and guesses at the rest from the directory's size.
+const COUNTED_DELTAS: usize = 256;
+const ROWS_PER_DIRECTORY_BLOCK: f64 = 30.0;
+/// An estimate is used for this many microseconds, unless the main fork grows or the table is analyzed.
+const ESTIMATE_LIFE: i64 = 1_000_000;
+/// However small a table is, a scan of it reads all of its deltas, so an index should get a chance.
+const LEAST_BLOCKS: u32 = 16;
 
 pub fn install(routine: &mut pg_sys::TableAmRoutine) {
     routine.relation_needs_toast_table = Some(needs_directory);
     routine.relation_toast_am = Some(directory_method);
     routine.relation_estimate_size = Some(estimate_size);
-    routine.relation_vacuum = Some(vacuum);
-    routine.relation_copy_for_cluster = Some(copy_for_vacuum_full);
+    routine.relation_nontransactional_truncate = Some(truncate);
 }
 
 unsafe extern "C-unwind" fn needs_directory(_relation: pg_sys::Relation) -> bool {
@@ -33,21 +34,53 @@ unsafe extern "C-unwind" fn directory_method(_relation: pg_sys::Relation) -> pg_
     pg_sys::HEAP_TABLE_AM_OID
 }
 
+/// The files stay the same, so PostgreSQL invalidates nothing.
+unsafe extern "C-unwind" fn truncate(relation: pg_sys::Relation) {
+    // SAFETY: the relation is the callback's.
+    guard(|| unsafe {
+        pg_sys::RelationTruncate(relation, 0);
+        cache::forget((*relation).rd_id);
+    })
+}
+
+fn count_rows(directory: &Directory) -> f64 {
+    let snapshot = Snapshot::of_statement();
+    let reader = Reader::new(directory, &snapshot);
+    let live = |entry: &doric_columns::directory::SegmentEntry| {
+        f64::from(entry.rows) - reader.view.masked_rows(entry.address.id) as f64
+    };
+    let (mut rows, mut is_complete) = (reader.view.segments.iter().map(|own| live(&own.entry)).sum::<f64>(), true);
+    for kind in Kind::ROW_DELTAS {
+        let mut left = if kind == Kind::FreshSegment { usize::MAX } else { COUNTED_DELTAS };
+        reader.search(
+            |generation| kind.of(generation),
+            |tuple| {
+                rows += match tuple.entry() {
+                    _ if !tuple.is_visible(&snapshot) => 0.0,
+                    Entry::Segment(segment) => segment.rows.into(),
+                    Entry::SmallRun(run) | Entry::KeyedRow { run, .. } => run.rows.into(),
+                    entry => entry.into_change().map_or(0.0, |change| -(change.mark.ids.iter().count() as f64)),
+                };
+                left = left.saturating_sub(1);
+                left > 0
+            },
+        );
+        is_complete &= left > 0;
+    }
+    rows.max(if is_complete { 0.0 } else { f64::from(directory.heap.blocks()) * ROWS_PER_DIRECTORY_BLOCK })
+}
+
 /// The blocks and rows. Like heap, a table that was never analyzed is taken to be not quite empty.
 fn estimate(store: Store) -> (u32, f64) {
-    let (directory, mut rows) = (Directory::open(store, Lock::Read), 0.0);
-    directory.search(keys::segments(), &Snapshot::committed(), |tuple| {
-        if let Entry::Segment(segment) = tuple.entry() {
-            rows += f64::from(segment.rows);
-        }
-        true
+    let (cached, now, blocks) = (store.cached(), pg::now(), store.table.blocks());
+    let known = cached.estimate.get().filter(|known| known.1 == blocks && now - known.0 < ESTIMATE_LIFE);
+    let rows = known.map(|known| known.2).unwrap_or_else(|| {
+        let rows = count_rows(&Directory::open(store, Lock::Read));
+        cached.estimate.set(Some((now, blocks, rows)));
+        rows
     });
-    let least = if store.table.class().reltuples < 0.0 { 10 } else { 0 };
-    let directory_blocks = directory.heap.blocks().max(least);
-    (
-        store.table.blocks().saturating_add(directory_blocks),
-        rows + f64::from(directory_blocks) * ROWS_PER_DIRECTORY_BLOCK,
-    )
+    let least = if store.table.class().reltuples < 0.0 { 1000.0 } else { 0.0 };
+    (blocks.max(LEAST_BLOCKS), rows.max(least))
 }
 
 unsafe extern "C-unwind" fn estimate_size(
@@ -60,64 +93,5 @@ unsafe extern "C-unwind" fn estimate_size(
     guard(|| {
         // SAFETY: the arguments are the callback's.
         unsafe { ((*pages, *rows), *all_visible) = (estimate(store(relation)), 0.0) };
-    })
-}
-
-/// The main fork holds no transaction ids, so its horizon moves freely. VACUUM goes on to the directory by itself.
-unsafe extern "C-unwind" fn vacuum(
-    relation: pg_sys::Relation,
-    parameters: *mut pg_sys::VacuumParams,
-    _strategy: pg_sys::BufferAccessStrategy,
-) {
-    guard(|| {
-        // SAFETY: the arguments are the callback's.
-        unsafe {
-            let (table, mut cutoffs) = (store(relation).table, pg_sys::VacuumCutoffs::default());
-            let start = pg_sys::GetCurrentTimestamp();
-            pg_sys::vacuum_get_cutoffs(relation, parameters, &raw mut cutoffs);
-            // Others ignore the snapshot of a plain VACUUM, so it cannot safely read the table; the count stays.
-            let rows = f64::from(table.class().reltuples);
-            let (xid, multi) = (cutoffs.OldestXmin, cutoffs.OldestMxact);
-            pg_sys::vac_update_relstats(
-                relation,
-                table.blocks(),
-                rows,
-                0,
-                0,
-                false,
-                xid,
-                multi,
-                null_mut(),
-                null_mut(),
-                false,
-            );
-            let live =
-                pg_sys::pgstat_fetch_stat_tabentry(table.oid()).as_ref().map_or(0, |statistics| statistics.live_tuples);
-            pg_sys::pgstat_report_vacuum(table.oid(), false, live, 0, start);
-        }
-    })
-}
-
-#[allow(clippy::too_many_arguments, reason = "PostgreSQL's signature")]
-unsafe extern "C-unwind" fn copy_for_vacuum_full(
-    old: pg_sys::Relation,
-    new: pg_sys::Relation,
-    _index: pg_sys::Relation,
-    _use_sort: bool,
-    oldest_xmin: pg_sys::TransactionId,
-    freeze_xid: *mut pg_sys::TransactionId,
-    multi: *mut pg_sys::MultiXactId,
-    rows: *mut f64,
-    _dead: *mut f64,
-    _recently_dead: *mut f64,
-) {
-    guard(|| {
-        // SAFETY: the arguments are the callback's.
-        unsafe {
-            let (old, new, cutoffs) =
-                (store(old), store(new), Cutoffs { oldest_xmin, freeze_xid: *freeze_xid, multi: *multi });
-            vacuum_full::copy(old, new, &Definition::of(old.table).layout, &cutoffs);
-            *rows = Contents::load(old, &Snapshot::latest()).live_rows() as f64;
-        }
     })
 }

@@ -4,13 +4,19 @@
 
 mod analyze;
 mod files;
+pub mod index;
+mod modify;
 mod refused;
 mod rows;
+mod sample;
 mod scan;
+pub mod slot;
+mod vacuum;
 
 use once_cell::sync::Lazy;
 use pgrx::pg_sys;
 
+pub use self::rows::is_visible_or_own;
 use crate::pg::relation::Relation;
 use crate::store::Store;
 
@@ -19,16 +25,25 @@ static ROUTINE: Lazy<pg_sys::TableAmRoutine> = Lazy::new(|| {
     let heap = unsafe { &*pg_sys::GetHeapamTableAmRoutine() };
     let mut routine = pg_sys::TableAmRoutine {
         type_: pg_sys::NodeTag::T_TableAmRoutine,
-        // Files are made, emptied, moved and measured as heap's are: an empty file is an empty table.
+        // Files are made, moved and measured as heap's are: an empty file is an empty table.
         relation_set_new_filelocator: heap.relation_set_new_filelocator,
-        relation_nontransactional_truncate: heap.relation_nontransactional_truncate,
         relation_copy_data: heap.relation_copy_data,
         relation_size: heap.relation_size,
         ..Default::default()
     };
-    [analyze::install, files::install, refused::install, rows::install, scan::install]
-        .iter()
-        .for_each(|install| install(&mut routine));
+    [
+        analyze::install,
+        files::install,
+        index::install,
+        modify::install,
+        refused::install,
+        rows::install,
+        sample::install,
+        scan::install,
+        vacuum::install,
+    ]
+    .iter()
+    .for_each(|install| install(&mut routine));
     routine
 });
 

@@ -1,16 +1,17 @@
-//! Row-at-a-time scans, for all that is not a vectorized query: COPY TO, rewrites, system columns, scroll cursors.
+//! Row-at-a-time scans, for all that is not a vectorized query: COPY TO, rewrites, samples.
 
 use doric_columns::{Batch, Field};
 use pgrx::pg_sys;
 
+use super::sample::Sampling;
 use crate::datum::SlotFiller;
 use crate::pg::guard;
 use crate::pg::memory;
 use crate::pg::relation::Descriptor;
+use crate::pg::slot::Slot;
 use crate::pg::snapshot::Snapshot;
 use crate::store::Store;
 use crate::store::contents::Contents;
-use crate::store::fetch::tid_of;
 
 pub fn install(routine: &mut pg_sys::TableAmRoutine) {
     routine.scan_begin = Some(begin);
@@ -27,6 +28,7 @@ pub struct ScanState {
     pub cursor: Option<Cursor>,
     /// How many blocks ANALYZE picked.
     pub sampled_blocks: usize,
+    sampling: Option<Sampling>,
 }
 
 /// Reads rows into slots. Columns are decoded as the slot describes them, which in a rewrite differs from the table.
@@ -37,7 +39,7 @@ pub struct RowReader {
 
 pub struct Cursor {
     pub contents: Contents,
-    reader: RowReader,
+    pub reader: RowReader,
     /// For each part, the positions to return; `None` for all live rows.
     pub sample: Option<Vec<Vec<u32>>>,
     /// The current part, from -1 before the first to one past the last.
@@ -47,37 +49,38 @@ pub struct Cursor {
 }
 
 impl RowReader {
-    /// # Safety
-    /// `slot` is valid.
-    pub unsafe fn new(slot: *mut pg_sys::TupleTableSlot) -> Self {
-        // SAFETY: the caller's promise.
-        let (fields, filler) =
-            SlotFiller::for_all_columns(unsafe { Descriptor::from_raw((*slot).tts_tupleDescriptor) });
-        Self { fields, filler }
-    }
-
     /// Stores a row of a batch whose last column is the row id. The slot gets its own copy.
-    ///
-    /// # Safety
-    /// `slot` is a virtual slot with the descriptor that the reader was made for.
-    pub unsafe fn store(&mut self, store: Store, batch: &Batch, row: usize, slot: *mut pg_sys::TupleTableSlot) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.filler.fill(slot, batch.columns.iter().map(|column| column.get(row)));
-            pg_sys::ExecMaterializeSlot(slot);
-            (*slot).tts_tid = tid_of(batch.columns[self.fields.len()].ints()[row].cast_unsigned());
-            (*slot).tts_tableOid = store.table.oid();
-        }
+    pub fn store(&mut self, store: Store, batch: &Batch, row: usize, slot: Slot) {
+        slot.fill(&mut self.filler, batch.columns.iter().map(|column| column.get(row)));
+        slot.materialize();
+        slot.identify(store.table.oid(), Some(batch.columns[self.fields.len()].ints()[row].cast_unsigned()));
+        store.table.count(|counts| counts.tuples_returned += 1);
+    }
+}
+
+impl ScanState {
+    /// Loads the table's contents, unless that has been done.
+    pub fn open(&mut self, slot: Slot) -> (&mut Cursor, &mut Option<Sampling>) {
+        // SAFETY: a scan's relation and snapshot last as long as it does.
+        let (store, snapshot) = unsafe { (super::store(self.base.rs_rd), Snapshot::borrowed(self.base.rs_snapshot)) };
+        // Other kinds of snapshot can see both sides of a compaction, or neither.
+        snapshot.reset_if_dirty();
+        let open = || {
+            Cursor::new(
+                Contents::for_query(store, &if snapshot.is_mvcc() { snapshot } else { Snapshot::latest() }),
+                slot,
+            )
+        };
+        (self.cursor.get_or_insert_with(open), &mut self.sampling)
     }
 }
 
 impl Cursor {
-    /// # Safety
-    /// `slot` is valid.
-    pub unsafe fn new(contents: Contents, slot: *mut pg_sys::TupleTableSlot) -> Self {
-        // SAFETY: the caller's promise.
-        let reader = unsafe { RowReader::new(slot) };
-        Self { contents, reader, sample: None, part: -1, batch: Batch::default(), row: 0 }
+    pub fn new(contents: Contents, slot: Slot) -> Self {
+        // SAFETY: a slot has a descriptor.
+        let (fields, filler) =
+            SlotFiller::for_all_columns(unsafe { Descriptor::from_raw((*slot.raw()).tts_tupleDescriptor) });
+        Self { contents, reader: RowReader { fields, filler }, sample: None, part: -1, batch: Batch::default(), row: 0 }
     }
 
     /// Moves by `step`, 1 or -1. Returns false at either end.
@@ -97,16 +100,13 @@ impl Cursor {
         true
     }
 
-    /// # Safety
-    /// `slot` is a virtual slot like the one that the cursor was made with.
-    pub unsafe fn next(&mut self, step: isize, slot: *mut pg_sys::TupleTableSlot) -> bool {
+    /// `slot` is like the one that the cursor was made with.
+    pub fn next(&mut self, step: isize, slot: Slot) -> bool {
         let found = self.advance(step);
-        // SAFETY: the caller's promise.
-        unsafe {
-            match found {
-                true => self.reader.store(self.contents.store, &self.batch, self.row as usize, slot),
-                false => _ = pg_sys::ExecClearTuple(slot),
-            }
+        match found {
+            true => self.reader.store(self.contents.store, &self.batch, self.row as usize, slot),
+            // SAFETY: the slot is valid.
+            false => _ = unsafe { pg_sys::ExecClearTuple(slot.raw()) },
         }
         found
     }
@@ -132,11 +132,15 @@ unsafe extern "C-unwind" fn begin(
             crate::pg::error::unsupported("scan keys on a doric table are").raise();
         }
         // SAFETY: the relation is open.
-        crate::write::pending::flush_table(unsafe { (*relation).rd_id });
+        let table = unsafe { super::store(relation) }.table;
+        crate::write::pending::flush_table(table.oid());
+        table.count(|counts| counts.numscans += i64::from(flags & pg_sys::ScanOptions::SO_TYPE_SEQSCAN != 0));
         let base =
             pg_sys::TableScanDescData { rs_rd: relation, rs_snapshot: snapshot, rs_flags: flags, ..Default::default() };
         let memory = memory::Context::new();
-        memory.run(|| memory::tie_to_context(ScanState { base, memory, cursor: None, sampled_blocks: 0 })).cast()
+        memory
+            .run(|| memory::tie_to_context(ScanState { base, memory, cursor: None, sampled_blocks: 0, sampling: None }))
+            .cast()
     })
 }
 
@@ -162,7 +166,9 @@ unsafe extern "C-unwind" fn rescan(
 ) {
     guard(|| {
         // SAFETY: the scan is ours.
-        if let Some(cursor) = &mut unsafe { state(scan) }.cursor {
+        let state = unsafe { state(scan) };
+        state.sampling = None;
+        if let Some(cursor) = &mut state.cursor {
             (cursor.part, cursor.batch) = (-1, Batch::default());
         }
     })
@@ -174,13 +180,8 @@ unsafe extern "C-unwind" fn next(
     slot: *mut pg_sys::TupleTableSlot,
 ) -> bool {
     guard(|| {
-        // SAFETY: the scan is ours, its relation and snapshot last as long, and the slot is of our kind.
-        unsafe {
-            let ScanState { base, cursor, .. } = state(scan);
-            let open = || {
-                Cursor::new(Contents::for_query(super::store(base.rs_rd), &Snapshot::borrowed(base.rs_snapshot)), slot)
-            };
-            cursor.get_or_insert_with(open).next(if direction < 0 { -1 } else { 1 }, slot)
-        }
+        // SAFETY: the scan is ours, and the slot is of our kind.
+        let (state, slot) = unsafe { (state(scan), Slot::from_raw(slot)) };
+        state.open(slot).0.next(if direction < 0 { -1 } else { 1 }, slot)
     })
 }

@@ -8,6 +8,7 @@ use pgrx::pg_sys;
 use crate::datum::SlotFiller;
 use crate::pg::evaluator::Executor;
 use crate::pg::relation::Relation;
+use crate::pg::slot::Slot;
 use crate::pg::{node, version};
 
 /// Lives in an executor state's memory, and holds nothing that an abort does not release.
@@ -15,9 +16,11 @@ use crate::pg::{node, version};
 pub struct Constraints {
     estate: *mut pg_sys::EState,
     target: *mut pg_sys::ResultRelInfo,
+    table: pg_sys::Oid,
     has_generated: bool,
     has_checks: bool,
     is_partition: bool,
+    is_routed: bool,
 }
 
 impl Constraints {
@@ -26,45 +29,61 @@ impl Constraints {
     pub unsafe fn new(table: Relation, estate: *mut pg_sys::EState) -> Self {
         let target = node::new::<pg_sys::ResultRelInfo>();
         // SAFETY: the caller's promise.
-        unsafe { pg_sys::InitResultRelInfo(target, table.raw(), 0, null_mut(), 0) };
+        unsafe {
+            pg_sys::InitResultRelInfo(target, table.raw(), 0, null_mut(), 0);
+            Self::of_target(target, estate)
+        }
+    }
+
+    /// # Safety
+    /// Both are valid while the result is used, and it is given only rows of the target.
+    pub unsafe fn of_target(target: *mut pg_sys::ResultRelInfo, estate: *mut pg_sys::EState) -> Self {
+        // SAFETY: the caller's promise.
+        let (table, is_routed) =
+            unsafe { (Relation::from_raw((*target).ri_RelationDesc), !(*target).ri_RootResultRelInfo.is_null()) };
         let constraints = table.descriptor().constraints().unwrap_or_default();
-        let has_checks = constraints.has_not_null || constraints.num_check > 0;
         Self {
             estate,
             target,
+            table: table.oid(),
             has_generated: constraints.has_generated_stored,
-            has_checks,
+            has_checks: constraints.has_not_null || constraints.num_check > 0,
             is_partition: table.class().relispartition,
+            is_routed,
         }
     }
 
     /// Completes a proposed row and checks its partition. With `is_stored`, also NOT NULL and CHECK.
-    ///
-    /// # Safety
-    /// `slot` is a full slot of the table's row type.
-    pub unsafe fn prepare(self, slot: *mut pg_sys::TupleTableSlot, is_stored: bool) {
-        // SAFETY: the caller's and the constructor's promises.
-        unsafe {
-            if self.has_generated {
-                (*slot).tts_tableOid = (*(*self.target).ri_RelationDesc).rd_id;
-                version::ExecComputeStoredGenerated(self.target, self.estate, slot, pg_sys::CmdType::CMD_INSERT);
-            }
-            if is_stored {
-                self.check(slot);
-            }
-            if self.is_partition {
-                pg_sys::ExecPartitionCheck(self.target, slot, self.estate, true);
-            }
+    #[inline]
+    pub fn prepare(self, slot: Slot, is_stored: bool) {
+        self.generate(slot, pg_sys::CmdType::CMD_INSERT);
+        if is_stored {
+            self.check(slot);
+        }
+        self.check_partition(slot, false);
+    }
+
+    pub fn generate(self, slot: Slot, command: pg_sys::CmdType::Type) {
+        slot.identify(self.table, None);
+        if self.has_generated {
+            // SAFETY: the constructor's promise.
+            unsafe { version::ExecComputeStoredGenerated(self.target, self.estate, slot.raw(), command) };
         }
     }
 
-    unsafe fn check(self, slot: *mut pg_sys::TupleTableSlot) {
+    /// A row that was routed here belongs here, unless a trigger `may_have_changed` it.
+    pub fn check_partition(self, slot: Slot, may_have_changed: bool) {
+        if self.is_partition && (!self.is_routed || may_have_changed) {
+            // SAFETY: the constructor's promise.
+            unsafe { pg_sys::ExecPartitionCheck(self.target, slot.raw(), self.estate, true) };
+        }
+    }
+
+    pub fn check(self, slot: Slot) {
         if self.has_checks {
-            // SAFETY: the caller passes a full slot of the table's row type.
-            unsafe {
-                (*slot).tts_tableOid = (*(*self.target).ri_RelationDesc).rd_id;
-                pg_sys::ExecConstraints(self.target, slot, self.estate);
-            }
+            slot.identify(self.table, None);
+            // SAFETY: the constructor's promise.
+            unsafe { pg_sys::ExecConstraints(self.target, slot.raw(), self.estate) };
         }
     }
 
@@ -95,11 +114,8 @@ pub fn check_stored(table: Relation, executor: &Executor, rows: impl FnOnce() ->
         let (slot, (_, mut filler)) = (executor.new_slot(descriptor), SlotFiller::for_all_columns(descriptor));
         for row in 0..batch.rows {
             crate::pg::check_for_interrupts();
-            // SAFETY: the slot and the filler are both made from the table's descriptor.
-            unsafe {
-                filler.fill(slot, batch.columns.iter().map(|column| column.get(row)));
-                constraints.check(slot);
-            }
+            slot.fill(&mut filler, batch.columns.iter().map(|column| column.get(row)));
+            constraints.check(slot);
             constraints.forget_row();
         }
     }

@@ -1,15 +1,18 @@
 //! A table's options, resolved against its columns.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use doric_columns::{Field, Kind, Layout, Scalar, numeric};
+use doric_columns::{Batch, BatchBuilder, Field, Kind, Layout, Scalar, Value, numeric, small_run};
 use doric_options::{Class, Function, Model, Name, Options, Problem};
 use pgrx::pg_sys::{self, InvalidOid};
 
-use crate::datum::{self, Codec};
+use crate::datum::{self, Codec, SlotFiller};
 use crate::pg::catalog::Type;
 use crate::pg::error::{Code, report, unsupported};
 use crate::pg::relation::Relation;
+use crate::pg::slot::Slot;
 
 const SUMMABLE: [pg_sys::Oid; 8] = [
     pg_sys::INT2OID,
@@ -43,6 +46,11 @@ pub struct Definition {
     /// The key columns whose equal values can differ in bytes, ascending. Their hashes stand for them in the order.
     pub hashed: Vec<usize>,
     pub sequence: Option<usize>,
+    /// The fields that rows are sorted by.
+    pub order_fields: Vec<Field>,
+    /// How each small run starts.
+    pub description: Vec<u8>,
+    pub filler: RefCell<SlotFiller>,
 }
 
 pub fn or_raise<T>(result: Result<T, Problem>) -> T {
@@ -82,12 +90,33 @@ impl Definition {
     }
 
     /// `None` if the options do not fit the columns, so that ALTER TABLE can mend them.
-    pub fn if_valid(table: Relation) -> Option<Self> {
+    pub fn if_valid(table: Relation) -> Option<Rc<Self>> {
         Self::options(table).is_ok().then(|| Self::of(table))
     }
 
     /// Raises an error if the options do not fit the table.
-    pub fn of(table: Relation) -> Self {
+    pub fn of(table: Relation) -> Rc<Self> {
+        // What a statement is changing, and the new file of its rewrite, have options that are not yet stored.
+        if crate::ddl::reloptions::has_overrides() || table.owner_oid() != table.oid() {
+            return Rc::new(Self::resolve(table));
+        }
+        let cached = crate::store::Store { table }.cached();
+        let known = cached.definition.borrow().clone();
+        known.unwrap_or_else(|| {
+            let definition = Rc::new(Self::resolve(table));
+            cached.definition.replace(Some(definition.clone()));
+            definition
+        })
+    }
+
+    /// The definition of a unique or aggregate table, or of a partitioned table of such.
+    pub fn if_keyed(table: Relation) -> Option<Rc<Self>> {
+        let has_options =
+            table.is_doric() || (table.is_partitioned() && !crate::ddl::reloptions::current(table).is_empty());
+        has_options.then(|| Self::of(table)).filter(|definition| definition.model.merges())
+    }
+
+    fn resolve(table: Relation) -> Self {
         let options = or_raise(Self::options(table));
         let (descriptor, model) = (table.descriptor(), options.model);
 
@@ -132,17 +161,46 @@ impl Definition {
         }
         let ordered_by = |column: &usize| hashed.binary_search(column).map_or(*column, |hash| columns.len() + hash);
         let layout = Layout { order: key.iter().map(ordered_by).collect(), fields, compression: options.compression };
-        Self { model, layout: Arc::new(layout), columns, key, hashed, sequence }
+        let (order_fields, description) = (layout.order_fields(), small_run::describe(&layout.fields));
+        let filler =
+            RefCell::new(SlotFiller::new(columns.iter().map(|column| (column.number as usize - 1, column.codec))));
+        Self { model, layout: Arc::new(layout), columns, key, hashed, sequence, order_fields, description, filler }
+    }
+
+    /// The fields of the table's columns, without the hashes.
+    pub fn own_fields(&self) -> &[Field] {
+        &self.layout.fields[..self.columns.len()]
+    }
+
+    /// Adds a row to a batch of [`Self::own_fields`], and returns the bytes that it takes.
+    #[inline]
+    pub fn push(&self, slot: Slot, batch: &mut BatchBuilder) -> usize {
+        let mut bytes = 8;
+        for (column, builder) in self.columns.iter().zip(&mut batch.columns) {
+            slot.with_value(column.number, column.codec, |value| {
+                bytes += if let Value::Bytes(own) = value { 8 + own.len() } else { 8 };
+                builder.push(value);
+            });
+        }
+        batch.rows += 1;
+        bytes
+    }
+
+    /// The rows of some slots, with their hashes.
+    pub fn batch_of(&self, slots: &[Slot]) -> Batch {
+        let mut batch = BatchBuilder::new(self.own_fields());
+        slots.iter().for_each(|&slot| _ = self.push(slot, &mut batch));
+        self.with_hashes(batch.finish())
+    }
+
+    /// Puts a row of a batch into a slot of the table's row type, until this is next called.
+    pub fn show(&self, batch: &Batch, row: usize, slot: Slot) {
+        slot.fill(&mut self.filler.borrow_mut(), batch.columns.iter().map(|column| column.get(row)));
     }
 
     /// Whether the row that gets stored is always the one that was given.
     pub fn stores_rows_as_given(&self) -> bool {
         self.model != Model::Aggregate && self.sequence.is_none()
-    }
-
-    /// The fields that rows are sorted by.
-    pub fn order_fields(&self) -> Vec<Field> {
-        self.layout.order.iter().map(|&field| self.layout.fields[field].clone()).collect()
     }
 
     /// Refuses a sum column that was added since `before` with a default other than zero: each key would count it
@@ -173,7 +231,7 @@ impl Definition {
     /// Whether rows stored under `self` are sorted and merged as `other` needs them.
     pub fn has_arrangement_of(&self, other: &Self) -> bool {
         let arrangement = |of: &Self| {
-            let order: Vec<_> = of.order_fields().iter().map(|field| (field.id, field.kind)).collect();
+            let order: Vec<_> = of.order_fields.iter().map(|field| (field.id, field.kind)).collect();
             let hashes: Vec<_> =
                 of.hashed.iter().map(|&at| of.columns[at].data_type).map(|of| (of.base().oid, of.collation)).collect();
             (of.model.merges(), order, hashes)

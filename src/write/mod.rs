@@ -1,20 +1,24 @@
 //! The write path: buffers a statement's rows, merges them with stored rows of the same key, and publishes them.
 //!
-//! Why a key has one live row: a writer to a unique or aggregate table takes the table's write turn before its first
-//! row and keeps it until its transaction ends. It then looks keys up in what is committed plus its own writes, and
-//! its new rows and the marks on those they replace become visible together. Compaction needs no turn, because it
-//! changes neither keys nor row ids.
+//! Why a key has one live row: to replace a row, a writer must end it, which only one can; and `keys` lets only one
+//! give a key its first row. New rows and the marks on those they replace become visible together. Compaction needs no
+//! part in this, because it changes neither keys nor row ids.
 
-mod admission;
+mod changes;
+mod commit;
 mod constraints;
 pub mod copy;
 pub mod definition;
+mod indexes;
 mod keyed;
+mod keys;
 mod lookup;
 pub mod node;
 pub mod pending;
+pub mod planning;
 pub mod rebuild;
 mod request;
+mod rowwise;
 mod rules;
 mod small;
 mod writer;
@@ -32,7 +36,7 @@ pub fn start_job(layout: &Arc<Layout>, batch: Batch) -> EncodeJob {
     crate::hooks::stop_threads_at_exit();
     // Beside the batch there is its encoded form, and the next batch.
     crate::allocator::note_use(3 * batch.bytes());
-    EncodeJob::start(layout.clone(), batch, crate::store::random_segment_id(), crate::settings::threads() - 1)
+    EncodeJob::start(layout.clone(), batch, crate::store::random_id(), crate::settings::threads() - 1)
 }
 
 pub fn finish_job(job: EncodeJob) -> Vec<Encoded> {

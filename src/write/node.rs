@@ -1,18 +1,20 @@
-//! `DoricInsert`: the plan node that takes ModifyTable's place for an INSERT into a unique or aggregate table.
+//! `DoricInsert`: the plan node that takes ModifyTable's place for an INSERT that can go a batch at a time.
 //!
-//! ModifyTable would check NOT NULL and CHECK on the row as given; they apply to the row as merged.
+//! ModifyTable would check NOT NULL and CHECK on the row as given, where they apply to the row as merged. And for an
+//! index it needs each row stored at once.
 
 use std::ptr::null_mut;
 
 use pgrx::pg_sys;
 
 use super::constraints::Constraints;
-use super::definition::or_raise;
-use super::pending;
-use super::request::{entry, observer};
+use super::definition::Definition;
+use super::request::{entry, has_write_trigger, observer};
+use super::{indexes, pending};
 use crate::pg::guard;
 use crate::pg::node::{self, Node};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
+use crate::pg::slot::Slot;
 use crate::plan::methods::Methods;
 
 static PLAN: Methods<pg_sys::CustomScanMethods> =
@@ -36,7 +38,7 @@ pub(super) fn target_of(plan: Node) -> Option<u32> {
     plan.cast::<pg_sys::CustomScan>().filter(|own| std::ptr::eq(own.methods, &PLAN.0)).map(|own| own.scan.scanrelid)
 }
 
-/// Puts our node in the place of a finished plan's ModifyTable, if that is a plain INSERT into a keyed table.
+/// Puts our node in the place of a finished plan's ModifyTable, if that is a plain INSERT into a keyed or indexed table.
 /// One inside WITH stays, because the executor finishes those by their own means.
 pub fn take_over(statement: &mut pg_sys::PlannedStmt) {
     let Some(write) = Node::at(statement.planTree).and_then(Node::cast::<pg_sys::ModifyTable>) else { return };
@@ -44,9 +46,9 @@ pub fn take_over(statement: &mut pg_sys::PlannedStmt) {
         return;
     }
     let table = OpenRelation::open(entry(statement, write.nominalRelation).relid, Lock::Held);
-    if table.is_doric()
-        && or_raise(doric_options::Options::parse(&crate::ddl::reloptions::current(*table))).model.merges()
-    {
+    let Some(definition) = table.is_doric().then(|| Definition::of(*table)) else { return };
+    let is_watched = has_write_trigger(*table) || indexes::watch_each_row(*table, &definition);
+    if (definition.model.merges() || table.class().relhasindex) && !is_watched {
         let insert = node::new::<pg_sys::CustomScan>();
         insert.scan.plan = pg_sys::Plan { type_: pg_sys::NodeTag::T_CustomScan, lefttree: null_mut(), ..write.plan };
         insert.scan.scanrelid = write.nominalRelation;
@@ -81,15 +83,16 @@ unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut
             let writer = pending::writer(table, (*estate).es_output_cid);
             let is_stored = writer.borrow().definition.stores_rows_as_given();
             let (source, constraints) = (node::pointers((*state).custom_ps)[0], Constraints::new(table, estate));
-            let copies = table.descriptor().constraints().is_some();
-            while let Some(row) = pg_sys::ExecProcNode(source)
-                .as_mut()
-                .filter(|row| u32::from(row.tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0)
-            {
+            let copies = table.descriptor().constraints().is_some() || table.class().relispartition;
+            let own = Slot::from_raw((*state).ss.ss_ScanTupleSlot);
+            while let Some(mut row) = Slot::if_full(pg_sys::ExecProcNode(source)) {
                 // Generated columns are written into the slot, and constraints read it by the table's descriptor.
-                let row: *mut pg_sys::TupleTableSlot =
-                    if copies { pg_sys::ExecCopySlot((*state).ss.ss_ScanTupleSlot, row) } else { row };
-                constraints.prepare(row, is_stored);
+                if copies {
+                    own.borrow_from(std::mem::replace(&mut row, own));
+                    constraints.prepare(row, is_stored);
+                }
+                // The source may have written to the table itself.
+                writer.borrow_mut().start_inserting(table, false);
                 pending::push(&writer, row);
                 constraints.forget_row();
                 (*estate).es_processed += 1;

@@ -8,13 +8,15 @@ use std::rc::Rc;
 use pgrx::pg_sys::{self, CommandId, Oid, SubTransactionId};
 
 use super::keyed::Purpose;
-use super::request::Request;
 use super::writer::Writer;
 use crate::pg::error::unsupported;
-use crate::pg::relation::Relation;
+use crate::pg::relation::{Lock, Relation};
+use crate::pg::slot::Slot;
+use crate::rows::fetch;
+use crate::store::{Directory, Store};
 use crate::{pg, settings};
 
-type Shared = Rc<RefCell<Writer>>;
+pub type Shared = Rc<RefCell<Writer>>;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Statement {
@@ -87,24 +89,20 @@ pub fn writer(table: Relation, command: CommandId) -> Shared {
     if let Some(writer) = existing.filter(|writer| is_current(&writer.borrow())) {
         return writer;
     }
-    // Rows must merge in the order in which they were given.
+    // Rows must change in the order in which that was asked for.
     if !writers_where(|own, _| own == key.0).iter().all(flush) {
         unsupported(format!("writing to table \"{}\" from one of its own constraints is", table.name())).raise();
     }
     let is_rewrite = table.owner_oid() != table.oid() && crate::ddl::is_altering();
-    let purpose = if is_rewrite { Purpose::Rearrange } else { Purpose::Load(Request::of(table)) };
+    let purpose = if is_rewrite { Purpose::Rearrange } else { Purpose::Load };
     let writer = Rc::new(RefCell::new(Writer::new(table, command, purpose)));
     WRITERS.with_borrow_mut(|writers| writers.insert(key, writer.clone()));
     writer
 }
 
 /// Buffers a row, and starts to write the largest buffer if they all take too much memory.
-///
-/// # Safety
-/// `slot` is a full slot of the writer's table's row type.
-pub unsafe fn push(writer: &Shared, slot: *mut pg_sys::TupleTableSlot) {
-    // SAFETY: the caller's promise.
-    BUFFERED.set(BUFFERED.get() + unsafe { writer.borrow_mut().push(slot) });
+pub fn push(writer: &Shared, slot: Slot) {
+    BUFFERED.set(BUFFERED.get() + writer.borrow_mut().push(slot));
     if BUFFERED.get() < settings::load_buffer() {
         return;
     }
@@ -117,32 +115,52 @@ pub unsafe fn push(writer: &Shared, slot: *mut pg_sys::TupleTableSlot) {
     {
         // Only one batch is in flight at a time, however many partitions are being loaded.
         own.iter().for_each(|writer| writer.borrow_mut().publish());
-        largest.borrow_mut().start_flush();
+        largest.borrow_mut().spill();
     }
     // The buffers of outer statements still count, so that their next row finds them full.
     BUFFERED.set(buffered(&writers_where(|_, _| true)));
 }
 
-/// The access method's insert.
-///
-/// # Safety
-/// `slot` is a full slot of the table's row type.
-pub unsafe fn insert(table: Relation, slot: *mut pg_sys::TupleTableSlot, command: CommandId) {
-    let writer = writer(table, command);
-    // SAFETY: the caller's promise.
-    unsafe {
-        (*slot).tts_tableOid = table.oid();
-        push(&writer, slot);
-    }
-    // An AFTER trigger finds its row by the id. And outside a statement, as in logical apply, nothing would flush.
-    let returns_id = matches!(writer.borrow().purpose, Purpose::Load(request) if request.returns_row_ids);
-    if returns_id || depth() == 0 || table.triggers().is_some_and(|triggers| triggers.trig_insert_after_row) {
-        flush(&writer);
-        // SAFETY: the caller's promise.
-        unsafe { (*slot).tts_tid = crate::store::fetch::tid_of(writer.borrow().last_id) };
-        if depth() == 0 {
-            finish_statement(|_| true);
+/// The access method's insert. Returns the row's id, if it has one yet.
+pub fn insert(table: Relation, slot: Slot, command: CommandId) -> Option<u64> {
+    // Indexes and AFTER triggers find the row by its id. And outside a statement, as in logical apply, nothing would
+    // flush.
+    with_writer(table, command, |writer| {
+        let (request, merges) = (writer.borrow().request, writer.borrow().definition.model.merges());
+        let needs_id = request.returns_row_ids
+            || depth() == 0
+            || table.class().relhasindex
+            || table.triggers().is_some_and(|triggers| triggers.trig_insert_after_row);
+        if if merges { request.refuses_collisions } else { needs_id } {
+            return Some(writer.borrow_mut().insert_new(table, slot, None).0);
         }
+        writer.borrow_mut().start_inserting(table, true);
+        push(writer, slot);
+        needs_id.then(|| {
+            flush(writer);
+            let (store, stored) = (Store::of(table), writer.borrow().last_id);
+            // The executor goes on to index the slot. A row that came too late gets an id that no row has.
+            let values = stored.and_then(|id| fetch::any_values(store, id, || Directory::open(store, Lock::Read)));
+            values.inspect(|values| writer.borrow().definition.show(&values.batch, values.row, slot));
+            slot.materialize();
+            stored.unwrap_or_else(|| store.take_row_ids(1))
+        })
+    })
+}
+
+/// Runs `work` with the innermost statement's writer. Outside a statement, the writer ends with it.
+pub fn with_writer<R>(table: Relation, command: CommandId, work: impl FnOnce(&Shared) -> R) -> R {
+    let result = work(&writer(table, command));
+    if depth() == 0 {
+        finish_statement(|_| true);
+    }
+    result
+}
+
+/// Before a statement starts, writes what outer ones have buffered for its tables.
+pub fn flush_tables_of(statement: &pg_sys::PlannedStmt) {
+    if WRITERS.with_borrow(|writers| !writers.is_empty()) {
+        pg::node::oids(statement.relationOids).into_iter().for_each(flush_table);
     }
 }
 

@@ -1,34 +1,44 @@
 //! Sorts and merges a table's rows again after its key has changed. The caller holds the exclusive lock.
 
 use doric_options::Model;
+use pgrx::pg_sys;
 
 use super::constraints::check_stored;
 use super::definition::Definition;
 use super::keyed::Purpose;
 use super::writer::Writer;
 use crate::pg::evaluator::Executor;
-use crate::pg::relation::Relation;
+use crate::pg::relation::{Lock, Relation};
 use crate::pg::snapshot::Snapshot;
-use crate::store::Store;
+use crate::store::compaction::Compaction;
 use crate::store::contents::Contents;
+use crate::store::{Directory, Store};
 use crate::{pg, settings};
 
 pub fn rebuild(table: Relation) {
-    pg::next_command();
-    let (snapshot, command) = (Snapshot::latest(), pg::writing_command());
-    let contents = Contents::load(Store::of(table), &snapshot);
+    let (directory, layout) = (Directory::open(Store::of(table), Lock::Write), &Definition::of(table).layout);
+    // It would see the segments of both its own state and the one that this replaces.
+    Snapshot::of_transaction()
+        .inspect(|snapshot| Compaction::begin(&directory, layout, snapshot).require_latest_state());
+    let snapshot = Snapshot::latest();
+    let mut compaction = Compaction::begin(&directory, layout, &snapshot);
     // Once deleted, the old rows are no longer found as those that the new ones replace.
-    contents.delete_tuples(&(0..contents.parts.len()).collect::<Vec<_>>(), true, command);
-    let mut writer = Writer::new(table, command, Purpose::Rearrange);
-    let fields = writer.definition.layout.fields[..writer.definition.columns.len()].to_vec();
+    let contents = compaction.discard_all();
+    compaction.finish();
+    let mut writer = Writer::new(table, pg::writing_command(), Purpose::Rearrange);
+    let fields = writer.definition.own_fields().to_vec();
     for (index, part) in contents.parts.iter().enumerate() {
         writer.push_batch(&contents.rows_with_ids(index, &fields, &part.live_positions()));
         if writer.buffered_bytes >= settings::load_buffer() {
-            writer.start_flush();
+            writer.spill();
         }
     }
     writer.flush();
+    drop(directory);
     pg::next_command();
+    let flags = pg_sys::REINDEX_REL_CHECK_CONSTRAINTS as i32;
+    // SAFETY: we hold the table's exclusive lock.
+    unsafe { pg_sys::reindex_relation(std::ptr::null(), table.oid(), flags, &pg_sys::ReindexParams::default()) };
 }
 
 /// A rewrite checks each row before it is merged, into a file that has no constraints. This checks the merged rows.

@@ -1,14 +1,15 @@
 //! How columns merge. PostgreSQL's own operators do the adding and comparing, so results and errors are its own.
 
+use std::cell::LazyCell;
 use std::cmp::Ordering;
 use std::ptr::null_mut;
 
 use doric_columns::merge::{Add, Compare, Rule};
-use doric_columns::{Kind, Scalar, Value, numeric};
+use doric_columns::{Batch, Kind, Scalar, Value, Vector, numeric};
 use doric_options::Function;
 use pgrx::pg_sys;
 
-use super::definition::StoredColumn;
+use super::definition::{Definition, StoredColumn};
 use crate::datum::Codec;
 use crate::pg::catalog::{self, Type};
 use crate::pg::evaluator::{Evaluator, Executor};
@@ -30,12 +31,13 @@ impl StoredColumn {
         self.evaluator(executor, call, Codec::of(Type::plain(result)))
     }
 
-    pub fn comparison<'a>(&self, executor: &'a Executor) -> Compare<'a> {
-        let compare = self.call(executor, self.data_type.base().operators().compare_function, pg_sys::INT4OID);
+    pub fn comparison<'a>(&'a self, executor: &'a Executor) -> Compare<'a> {
+        let compare =
+            LazyCell::new(|| self.call(executor, self.data_type.base().operators().compare_function, pg_sys::INT4OID));
         Box::new(move |left, right| compare.evaluate(&[left, right]).cmp(&Scalar::Int(0)))
     }
 
-    pub fn equality<'a>(&self, executor: &'a Executor) -> impl Fn(Value, Value) -> bool + use<'a> {
+    fn equality<'a>(&self, executor: &'a Executor) -> impl Fn(Value, Value) -> bool + use<'a> {
         let equal =
             self.call(executor, catalog::operator_function(self.data_type.base().operators().equal), pg_sys::BOOLOID);
         move |left, right| left == right || equal.evaluate(&[left, right]) == Scalar::Int(1)
@@ -63,7 +65,7 @@ impl StoredColumn {
     }
 
     /// `stored + arriving`, assigned to the column.
-    fn addition<'a>(&self, executor: &'a Executor) -> Add<'a> {
+    fn sum_evaluator(&self, executor: &Executor) -> Evaluator {
         let ([left, right], Type { oid, modifier, .. }) = (self.arguments(), self.data_type);
         let name = node::node_list(&["pg_catalog", "+"].map(Node::string));
         let (context, form) =
@@ -83,16 +85,24 @@ impl StoredColumn {
                 -1,
             ))
         };
-        let add = self.evaluator(executor, sum, self.codec);
-        // Converting decimals to `numeric` and back costs far more than adding them.
-        let decimal = self.data_type.precision_and_scale().filter(|_| matches!(self.codec.kind, Kind::Decimal { .. }));
-        let limit = decimal.map_or(0, |(precision, _)| 10u64.pow(precision as u32));
+        self.evaluator(executor, sum, self.codec)
+    }
+
+    fn addition<'a>(&'a self, executor: &'a Executor) -> Add<'a> {
+        let add = LazyCell::new(|| self.sum_evaluator(executor));
+        // Sums of integers and decimals that plainly fit need no call, nor a conversion to `numeric` and back.
+        let limit = match (self.data_type.oid, self.codec.kind, self.data_type.precision_and_scale()) {
+            (pg_sys::INT2OID, ..) => 1 << 15,
+            (pg_sys::INT4OID, ..) => 1 << 31,
+            (pg_sys::INT8OID, ..) => 1 << 63,
+            (_, Kind::Decimal { .. }, Some((precision, _))) => 10u64.pow(precision as u32),
+            _ => 0,
+        };
         Box::new(move |stored, arriving| match (stored, arriving) {
             (Value::Int(a), Value::Int(b))
-                if limit > 0
-                    && !numeric::is_special(a)
+                if !numeric::is_special(a)
                     && !numeric::is_special(b)
-                    && (a + b).unsigned_abs() < limit =>
+                    && a.checked_add(b).is_some_and(|sum| sum.unsigned_abs() < limit) =>
             {
                 Scalar::Int(a + b)
             }
@@ -100,7 +110,7 @@ impl StoredColumn {
         })
     }
 
-    pub fn rule<'a>(&self, executor: &'a Executor) -> Rule<'a> {
+    fn rule<'a>(&'a self, executor: &'a Executor) -> Rule<'a> {
         match self.function {
             None => Rule::Keep,
             Some(Function::Replace) => Rule::Replace,
@@ -109,5 +119,30 @@ impl StoredColumn {
             Some(Function::Max) => Rule::Extreme(Ordering::Greater, self.comparison(executor)),
             Some(Function::Sum) => Rule::Sum(self.addition(executor)),
         }
+    }
+}
+
+impl Definition {
+    /// One for each field.
+    pub fn rules<'a>(&'a self, executor: &'a Executor) -> Vec<Rule<'a>> {
+        self.columns.iter().map(|column| column.rule(executor)).chain(self.hashed.iter().map(|_| Rule::Keep)).collect()
+    }
+
+    /// Adds the hidden columns to a batch of the table's own.
+    pub fn with_hashes(&self, mut batch: Batch) -> Batch {
+        for &column in &self.hashed {
+            let executor = Executor::new();
+            let hash = || batch.columns[column].iter().map(self.columns[column].hash(&executor)).collect();
+            let hashes: Vec<Scalar> = executor.memory().run(hash);
+            batch.columns.push(Vector::from_values(Kind::Int, hashes.iter().map(Scalar::as_value)));
+        }
+        batch
+    }
+
+    /// Whether two rows of `batch` that have the same key in storage really have the same key.
+    pub fn same_key<'a>(&self, batch: &'a Batch, executor: &'a Executor) -> impl Fn(u32, u32) -> bool + use<'a> {
+        let equality = |&at: &usize| (&batch.columns[at], self.columns[at].equality(executor));
+        let equalities: Vec<_> = self.hashed.iter().map(equality).collect();
+        move |a, b| equalities.iter().all(|(values, equal)| equal(values.get(a as usize), values.get(b as usize)))
     }
 }

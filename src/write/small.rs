@@ -1,65 +1,92 @@
-//! Stores the rows of a small statement inside directory tuples, so that it writes no segment.
+//! Stores rows under new ids: those of a small statement inside directory tuples, so that it writes no segment.
 
-use doric_columns::directory::{Entry, MAX_SMALL_RUN_BYTES, WINDOW};
+use doric_columns::directory::{Entry, MAX_CONTENT_BYTES, WINDOW};
 use doric_columns::small_run::{self, SmallRun};
-use doric_columns::{BLOCK_ROWS, Batch, key};
+use doric_columns::{BLOCK_ROWS, Batch, Value, Vector, key, segment};
+use pgrx::pg_sys::ItemPointerData;
 
 use super::definition::Definition;
-use crate::pg::relation::Lock;
-use crate::store::{Directory, Stamp, Store};
+use crate::store::{Directory, RunEnd, Stamp, random_id};
 
 /// A batch with fewer rows is small.
 pub const SMALL_ROWS: usize = BLOCK_ROWS;
 
 /// Rows in their stored form.
 pub struct SmallRows {
-    description: Vec<u8>,
-    rows: Vec<Vec<u8>>,
-    /// The hash of each row's key, for a table that merges.
-    hashes: Option<Vec<u64>>,
+    bytes: Vec<u8>,
+    /// Where the description of the columns ends, and then each row.
+    ends: Vec<usize>,
 }
 
 impl SmallRows {
     /// `None` if there are too many rows, or one does not fit a tuple.
     pub fn encode(definition: &Definition, batch: &Batch) -> Option<Self> {
-        let description = small_run::describe(&definition.layout.fields);
-        let encode = |row: usize| {
-            let length = |column: &doric_columns::Vector| {
-                if let doric_columns::Value::Bytes(bytes) = column.get(row) { bytes.len() } else { 0 }
-            };
-            let mut bytes = (batch.columns.iter().map(length).sum::<usize>() < MAX_SMALL_RUN_BYTES).then(Vec::new)?;
+        let mut bytes = (batch.rows < SMALL_ROWS).then(|| Vec::with_capacity(512))?;
+        bytes.extend_from_slice(&definition.description);
+        let mut ends = vec![bytes.len()];
+        for row in 0..batch.rows {
+            let length = |column: &Vector| if let Value::Bytes(bytes) = column.get(row) { bytes.len() } else { 0 };
+            (batch.columns.iter().map(length).sum::<usize>() < MAX_CONTENT_BYTES).then_some(())?;
             small_run::append_row(batch, row, &mut bytes);
-            (description.len() + bytes.len() <= MAX_SMALL_RUN_BYTES).then_some(bytes)
-        };
-        let rows = (batch.rows < SMALL_ROWS).then(|| (0..batch.rows).map(encode).collect::<Option<_>>())??;
-        let keys = definition.layout.keys(batch);
-        let hashes =
-            definition.model.merges().then(|| (0..batch.rows).map(|row| key::stored_hash(&keys, row)).collect());
-        Some(Self { description, rows, hashes })
+            (ends[0] + bytes.len() - ends[row] <= MAX_CONTENT_BYTES).then(|| ends.push(bytes.len()))?;
+        }
+        Some(Self { bytes, ends })
     }
 
-    /// Returns the first row's id.
-    pub fn write(&self, store: Store, stamp: Stamp) -> u64 {
-        let (first, directory) = (store.take_row_ids(self.rows.len() as u64), Directory::open(store, Lock::Write));
-        let mut next = 0;
-        while next < self.rows.len() {
-            let (start, mut content) = (next, [&self.description[..], &self.rows[next]].concat());
-            next += 1;
-            while self.hashes.is_none()
-                && let Some(row) = self.rows.get(next)
-                && content.len() + row.len() <= MAX_SMALL_RUN_BYTES
-                && !(first + next as u64).is_multiple_of(WINDOW)
-            {
-                content.extend_from_slice(row);
-                next += 1;
-            }
-            let run = SmallRun { first_id: first + start as u64, rows: (next - start) as u32, content: &content };
-            let entry = match &self.hashes {
-                Some(hashes) => Entry::KeyedRow { hash: hashes[start], run },
-                None => Entry::SmallRun(run),
+    /// Writes the rows that pass `keeps`. Row `i` has the id `first + i`. Returns the last tuple.
+    pub fn write(
+        &self,
+        directory: &Directory,
+        stamp: Stamp,
+        first: u64,
+        keeps: impl Fn(usize) -> bool,
+    ) -> ItemPointerData {
+        let (rows, mut start, mut last) = (self.ends.len() - 1, 0, ItemPointerData::default());
+        while let Some(kept) = (start..rows).find(|&row| keeps(row)) {
+            let joins = |&row: &usize| {
+                keeps(row)
+                    && self.ends[0] + self.ends[row + 1] - self.ends[kept] <= MAX_CONTENT_BYTES
+                    && !(first + row as u64).is_multiple_of(WINDOW)
             };
-            directory.insert(&entry, stamp);
+            start = kept + 1 + (kept + 1..rows).take_while(joins).count();
+            let content = [&self.bytes[..self.ends[0]], &self.bytes[self.ends[kept]..self.ends[start]]].concat();
+            let run = SmallRun { first_id: first + kept as u64, rows: (start - kept) as u32, content: &content };
+            last = directory.insert(&Entry::SmallRun(run), stamp);
         }
-        first
+        last
     }
+}
+
+/// Writes one row, which has its hashes, and returns its tuple. The caller makes its key's entry.
+pub fn write_row(
+    directory: &Directory,
+    definition: &Definition,
+    stamp: Stamp,
+    row: &Batch,
+    id: u64,
+) -> ItemPointerData {
+    match SmallRows::encode(definition, row) {
+        Some(small) => small.write(directory, stamp, id, |_| true),
+        None => {
+            let encoded = segment::encode(&definition.layout, row, &[0], random_id());
+            directory.append_segments(&mut RunEnd { run: id, next_ordinal: 0 }, &[encoded], stamp)
+        }
+    }
+}
+
+/// Writes rows whose keys this transaction has, and returns each one's id.
+pub fn write_rows(directory: &Directory, definition: &Definition, stamp: Stamp, rows: &Batch) -> Vec<u64> {
+    let (first, keys) = (directory.store.take_row_ids(rows.rows as u64), definition.layout.keys(rows));
+    let mut ids: Vec<u64> = (first..).take(rows.rows).collect();
+    if let Some(small) = SmallRows::encode(definition, rows) {
+        small.write(directory, stamp, first, |_| true);
+        for (row, &id) in ids.iter().enumerate().filter(|_| definition.model.merges()) {
+            directory.insert(&Entry::Key { hash: key::stored_hash(&keys, row), id }, stamp);
+        }
+    } else {
+        key::sort_order(&keys, rows.rows).into_iter().zip(first..).for_each(|(row, id)| ids[row as usize] = id);
+        let segments = super::finish_job(super::start_job(&definition.layout, rows.clone()));
+        directory.append_segments(&mut RunEnd { run: first, next_ordinal: 0 }, &segments, stamp);
+    }
+    ids
 }

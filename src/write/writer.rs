@@ -1,22 +1,30 @@
 //! One command's rows on their way into one table. Between calls it holds nothing of PostgreSQL's.
 
-use doric_columns::directory::{Entry, Mark, Place};
-use doric_columns::{Batch, BatchBuilder};
+use std::rc::Rc;
+
+use doric_columns::{Batch, BatchBuilder, key};
 use doric_exec::encode::EncodeJob;
 use pgrx::pg_sys::{self, CommandId, Oid, SubTransactionId};
 
+use super::changes::Changes;
+use super::commit::{Commit, Form};
 use super::definition::Definition;
 use super::keyed::{Merged, Merger, Purpose};
-use super::small::SmallRows;
+use super::request::{Request, refuse_published};
+use super::small::{SMALL_ROWS, SmallRows};
 use crate::pg::evaluator::Executor;
+use crate::pg::locks::{self, TableLock};
+use crate::pg::memory::with_scratch;
 use crate::pg::relation::{Lock, OpenRelation, Relation};
-use crate::store::{Directory, Stamp, Store};
+use crate::pg::slot::Slot;
+use crate::rows::{serializable, wait_for};
+use crate::store::{Directory, Store};
 
-/// A batch that is being encoded on other threads.
-struct InFlight {
+/// A batch that is ready to be stored.
+struct Prepared {
     given: Batch,
-    job: EncodeJob,
-    replaced: Vec<Place>,
+    /// Absent for a table that does not merge.
+    merged: Option<Merged>,
 }
 
 pub struct Writer {
@@ -24,83 +32,113 @@ pub struct Writer {
     pub command: CommandId,
     /// The subtransaction that the rows belong to.
     pub subtransaction: SubTransactionId,
-    pub definition: Definition,
-    pub purpose: Purpose,
-    buffer: BatchBuilder,
+    pub definition: Rc<Definition>,
+    pub request: Request,
+    purpose: Purpose,
+    is_admitted: bool,
+    /// Whether the buffered rows' index entries are ours to make.
+    makes_index_entries: bool,
+    /// Whether INSERT may buffer its rows, once that is known.
+    pub(super) takes_batches: Option<bool>,
+    buffer: Option<BatchBuilder>,
     pub buffered_bytes: usize,
     /// Older than the buffer, oldest first.
     queued: Vec<Batch>,
-    /// Older than those.
-    in_flight: Option<InFlight>,
+    /// Older than those, and being encoded on other threads.
+    in_flight: Option<(Prepared, EncodeJob)>,
     /// Batches that were written from inside a deeper subtransaction, and must be written again if that aborts.
     lent: Vec<(SubTransactionId, Batch)>,
     /// The id of the last row that was stored.
-    pub last_id: u64,
+    pub last_id: Option<u64>,
+    pub(super) changes: Changes,
 }
 
 impl Writer {
     pub fn new(table: Relation, command: CommandId, purpose: Purpose) -> Self {
-        let (store, definition) = (Store::of(table), Definition::of(table));
-        store.ensure_directory();
-        super::admission::admit(table, &definition, purpose);
-        let buffer = BatchBuilder::new(&definition.layout.fields[..definition.columns.len()]);
-        let (table, subtransaction) = (table.oid(), crate::pg::current_subtransaction());
-        let (queued, in_flight, lent) = Default::default();
+        Store::of(table).ensure_directory();
         Self {
-            table,
+            table: table.oid(),
             command,
-            subtransaction,
-            definition,
+            subtransaction: crate::pg::current_subtransaction(),
+            definition: Definition::of(table),
+            request: Request::of(table),
             purpose,
-            buffer,
+            is_admitted: purpose == Purpose::Rearrange,
+            makes_index_entries: false,
+            takes_batches: None,
+            buffer: None,
             buffered_bytes: 0,
-            queued,
-            in_flight,
-            lent,
-            last_id: 0,
+            queued: Vec::new(),
+            in_flight: None,
+            lent: Vec::new(),
+            last_id: None,
+            changes: Changes::default(),
+        }
+    }
+
+    /// Comes before anything is changed.
+    pub fn admit(&mut self, table: Relation) {
+        if !self.is_admitted {
+            refuse_published(table);
+            self.is_admitted = true;
+        }
+    }
+
+    /// Comes before rows are pushed. With `by_executor`, PostgreSQL's executor is doing the insert.
+    pub fn start_inserting(&mut self, table: Relation, by_executor: bool) {
+        let is_first = self.buffer.is_none() || self.makes_index_entries == by_executor;
+        if is_first {
+            self.admit(table);
+            if by_executor && self.definition.model.merges() && self.purpose == Purpose::Load {
+                self.request.refuse_observers(table, &self.definition);
+            }
+            self.flush();
+            (self.makes_index_entries, self.buffer) =
+                (!by_executor, Some(BatchBuilder::new(self.definition.own_fields())));
         }
     }
 
     /// Buffers a row, and returns the bytes that it takes.
-    ///
-    /// # Safety
-    /// `slot` is a full slot of the table's row type.
-    pub unsafe fn push(&mut self, slot: *mut pg_sys::TupleTableSlot) -> usize {
-        let mut bytes = 8;
-        // SAFETY: the caller's promise; once all its columns are extracted, the slot's arrays hold them.
-        unsafe {
-            if i32::from((*slot).tts_nvalid) < (*(*slot).tts_tupleDescriptor).natts {
-                pg_sys::slot_getallattrs(slot);
-            }
-            for (column, builder) in self.definition.columns.iter().zip(&mut self.buffer.columns) {
-                let index = column.number as usize - 1;
-                column.codec.with_value(*(*slot).tts_values.add(index), *(*slot).tts_isnull.add(index), |value| {
-                    bytes += if let doric_columns::Value::Bytes(own) = value { 8 + own.len() } else { 8 };
-                    builder.push(value);
-                });
-            }
-        }
-        self.buffer.rows += 1;
+    #[inline]
+    pub fn push(&mut self, slot: Slot) -> usize {
+        let buffer = self.buffer.get_or_insert_with(|| BatchBuilder::new(self.definition.own_fields()));
+        let bytes = self.definition.push(slot, buffer);
         self.buffered_bytes += bytes;
         bytes
     }
 
     /// Takes rows that are already in columns.
     pub fn push_batch(&mut self, batch: &Batch) {
-        self.buffer.columns.iter_mut().zip(&batch.columns).for_each(|(builder, column)| builder.append(column));
-        self.buffer.rows += batch.rows;
-        self.buffered_bytes = self.buffer.bytes();
+        let buffer = self.buffer.get_or_insert_with(|| BatchBuilder::new(self.definition.own_fields()));
+        buffer.columns.iter_mut().zip(&batch.columns).for_each(|(builder, column)| builder.append(column));
+        buffer.rows += batch.rows;
+        self.buffered_bytes = buffer.bytes();
     }
 
-    /// Starts to write the buffer. It is published by the next call of this or of [`Self::flush`].
-    pub fn start_flush(&mut self) {
-        if self.buffer.rows > 0 {
-            self.queued.push(self.buffer.take());
-            self.buffered_bytes = 0;
+    /// Starts to write a buffer that is full. It is published by the next call of this or of [`Self::flush`].
+    pub fn spill(&mut self) {
+        if self.definition.model.merges() {
+            let root = OpenRelation::open(self.table, Lock::Held).ancestors().pop().unwrap_or(self.table);
+            TableLock::exclusive(root, locks::Purpose::BigLoad).take();
         }
+        let full = self.buffer.as_mut().filter(|buffer| buffer.rows > 0).map(BatchBuilder::take);
+        self.start_all(full);
+    }
+
+    /// Writes everything so far.
+    pub fn flush(&mut self) {
+        let rest = self.buffer.take_if(|buffer| buffer.rows > 0).map(BatchBuilder::finish);
+        self.start_all(rest);
+        self.publish();
+    }
+
+    fn start_all(&mut self, newest: Option<Batch>) {
+        self.flush_changes();
+        self.queued.extend(newest);
+        self.buffered_bytes = 0;
         let current = crate::pg::current_subtransaction();
         if current != self.subtransaction {
-            self.queued.splice(..0, self.in_flight.take().map(|in_flight| in_flight.given));
+            self.queued.splice(..0, self.in_flight.take().map(|in_flight| in_flight.0.given));
             self.lent.extend(self.queued.iter().map(|batch| (current, batch.clone())));
         }
         for batch in std::mem::take(&mut self.queued) {
@@ -110,59 +148,97 @@ impl Writer {
         }
     }
 
-    /// Writes every row so far.
-    pub fn flush(&mut self) {
-        self.start_flush();
-        self.publish();
+    pub(super) fn with_directory<R>(&mut self, work: impl FnOnce(&mut Self, &Directory) -> R) -> R {
+        with_scratch(|| {
+            let table = OpenRelation::open(self.table, Lock::Held);
+            work(self, &Directory::open(Store::of(*table), Lock::Write))
+        })
     }
 
     fn start(&mut self, given: Batch) {
-        let table = OpenRelation::open(self.table, Lock::Held);
-        let (store, definition) = (Store::of(*table), &self.definition);
-        let Merged { rows, replaced } = if definition.model.merges() {
-            let executor = Executor::new();
-            executor
-                .memory()
-                .run(|| Merger { store, definition, purpose: self.purpose, executor: &executor }.merge(given.clone()))
-        } else {
-            Merged { rows: given.clone(), replaced: Vec::new() }
-        };
-        match SmallRows::encode(definition, &rows) {
-            _ if rows.rows == 0 => {}
-            Some(small) => self.finish(store, rows.rows, replaced, |stamp| small.write(store, stamp)),
-            None => {
-                self.in_flight = Some(InFlight { given, job: super::start_job(&definition.layout, rows), replaced })
+        self.with_directory(|writer, directory| {
+            let mut next = Some(given);
+            while let Some(given) = next.take() {
+                let prepared = writer.prepare(directory, given);
+                let rows = prepared.merged.as_ref().map_or(&prepared.given, |merged| &merged.rows);
+                match SmallRows::encode(&writer.definition, rows) {
+                    Some(small) => next = writer.store(directory, prepared, &Form::Small(small)),
+                    None => {
+                        let job = super::start_job(&writer.definition.layout, rows.clone());
+                        writer.in_flight = Some((prepared, job));
+                    }
+                }
             }
+        });
+    }
+
+    fn prepare(&self, directory: &Directory, mut given: Batch) -> Prepared {
+        let definition = &*self.definition;
+        if definition.model.merges() {
+            let executor = Executor::new();
+            let merger =
+                Merger { directory, definition, request: &self.request, purpose: self.purpose, executor: &executor };
+            return Prepared { merged: Some(executor.memory().run(|| merger.merge(given.clone()))), given };
         }
+        // Ids follow the order of a segment, and index entries need them.
+        let fits = |batch: &Batch| batch.rows < SMALL_ROWS && SmallRows::encode(definition, batch).is_some();
+        if self.makes_index_entries
+            && directory.store.table.class().relhasindex
+            && !definition.key.is_empty()
+            && !fits(&given)
+        {
+            given = given.take(&key::sort_order(&definition.layout.keys(&given), given.rows));
+        }
+        Prepared { given, merged: None }
     }
 
     /// Writes the batch in flight, if this subtransaction is its own or has borrowed it.
     pub fn publish(&mut self) {
-        if let Some(InFlight { given, job, replaced }) = self.in_flight.take() {
-            drop(given);
-            let (table, segments) = (OpenRelation::open(self.table, Lock::Held), super::finish_job(job));
-            let (store, rows) = (Store::of(*table), segments.iter().map(|segment| segment.rows as usize).sum());
-            self.finish(store, rows, replaced, |stamp| store.write_run(&segments, stamp));
+        while let Some((prepared, job)) = self.in_flight.take() {
+            let form = Form::Segments(super::finish_job(job));
+            if let Some(rest) = self.with_directory(|writer, directory| writer.store(directory, prepared, &form)) {
+                self.start(rest);
+            }
         }
     }
 
-    /// Stores `rows` new rows through `write`, which returns the first one's id, and marks those that they replace.
-    fn finish(&mut self, store: Store, rows: usize, replaced: Vec<Place>, write: impl FnOnce(Stamp) -> u64) {
-        let (stamp, updated) = (Stamp::writer(self.command), replaced.len());
-        self.last_id = crate::pg::memory::with_scratch(|| {
-            let (first_id, directory) = (write(stamp), Directory::open(store, Lock::Write));
-            Mark::covering(replaced).into_iter().for_each(|mark| directory.insert(&Entry::Mark(mark), stamp));
-            first_id + rows as u64 - 1
-        });
+    /// Returns the rows that must be merged again, once whoever was in their way has finished.
+    fn store(&mut self, directory: &Directory, Prepared { given, mut merged }: Prepared, form: &Form) -> Option<Batch> {
+        let (table, count) = (directory.store.table, merged.as_ref().map_or(given.rows, |merged| merged.rows.rows));
+        let (stamp, first_id) = (directory.stamp(self.command), directory.store.take_row_ids(count as u64));
+        let commit = Commit { directory, definition: &self.definition, stamp, first_id };
+        let (is_stored, replaced) = match &mut merged {
+            Some(merged) => commit.write_merged(form, merged),
+            None => {
+                commit.write(form);
+                serializable::wrote(table, std::iter::empty(), std::iter::empty());
+                (vec![true; count], 0)
+            }
+        };
+        let stored = (0..count).zip(first_id..).filter(|row| is_stored[row.0]);
+        if self.makes_index_entries {
+            super::indexes::insert(
+                table,
+                &self.definition,
+                merged.as_ref().map_or(&given, |merged| &merged.rows),
+                stored.clone(),
+            );
+        }
+        self.last_id = is_stored.iter().rposition(|&is_stored| is_stored).map(|row| first_id + row as u64);
         // SAFETY: the table is open. Autovacuum and automatic ANALYZE go by these counts.
         unsafe {
-            pg_sys::pgstat_count_heap_insert(store.table.raw(), (rows - updated) as i64);
-            (0..updated).for_each(|_| pg_sys::pgstat_count_heap_update(store.table.raw(), false, false));
+            pg_sys::pgstat_count_heap_insert(table.raw(), (stored.count() - replaced) as i64);
+            (0..replaced).for_each(|_| pg_sys::pgstat_count_heap_update(table.raw(), false, false));
         }
+        let mut merged = merged?;
+        merged.blocker.inspect(|&xid| wait_for(xid));
+        crate::pg::check_for_interrupts();
+        merged.remainder(&given)
     }
 
-    /// Settles the batches that were lent to a subtransaction that has ended.
+    /// Settles what was lent to a subtransaction that has ended.
     pub fn end_subtransaction(&mut self, ended: SubTransactionId, parent: SubTransactionId, committed: bool) {
+        self.changes.end_subtransaction(ended, committed.then_some(parent), self.subtransaction);
         let returned =
             self.lent.split_off(self.lent.partition_point(|lent| lent.0 < ended)).into_iter().map(|lent| lent.1);
         if !committed {

@@ -137,7 +137,10 @@ impl BatchBuilder {
     /// Takes the rows so far, and makes room for as many again, so that the next batch is not copied as it grows.
     pub fn take(&mut self) -> Batch {
         let next = Self { rows: 0, columns: self.columns.iter().map(VectorBuilder::like).collect() };
-        let Self { rows, columns } = std::mem::replace(self, next);
-        Batch { rows, columns: columns.into_iter().map(VectorBuilder::finish).collect() }
+        std::mem::replace(self, next).finish()
+    }
+
+    pub fn finish(self) -> Batch {
+        Batch { rows: self.rows, columns: self.columns.into_iter().map(VectorBuilder::finish).collect() }
     }
 }

@@ -17,6 +17,7 @@ pub mod merge;
 pub mod numeric;
 pub mod page;
 mod part;
+pub mod policy;
 pub mod run_merge;
 mod schema;
 pub mod segment;
@@ -32,13 +33,13 @@ mod tests;
 
 pub use builder::{BatchBuilder, VectorBuilder};
 pub use error::{Error, Result};
-pub use part::{Part, PartReader, Rows, Test};
+pub use part::{Chunks, Part, PartReader, Rows, Test};
 pub use schema::{ColumnId, Compression, Field, Kind, Layout};
 pub use value::{Scalar, Value};
 pub use vector::{Batch, Strings, Values, Vector, fill_nulls, take_bits};
 
 /// The version of every stored structure. A reader refuses a greater one.
-pub const FORMAT_VERSION: u8 = 1;
+pub const FORMAT_VERSION: u8 = 2;
 
 /// Rows that are packed, bounded and indexed together.
 pub const BLOCK_ROWS: usize = 1024;

@@ -1,7 +1,9 @@
 //! Finds the stored rows that have given keys.
 
+use std::ops::Range;
+
 use crate::segment::{Header, KeyBounds};
-use crate::{BLOCK_ROWS, Field, Part, Result, Rows, Vector, key};
+use crate::{BLOCK_ROWS, Field, Part, PartReader, Result, Rows, Vector, key};
 
 /// Distinct keys in storage order.
 pub struct Probes {
@@ -35,20 +37,35 @@ impl Probes {
         candidates
     }
 
+    /// The positions of one probe's key among `rows` of a segment that is sorted by the reader's fields.
+    pub fn find_one(&self, probe: usize, reader: &PartReader, rows: Range<usize>) -> Result<Range<usize>> {
+        let stored = reader.batch(&Rows::Range(rows.clone()))?.columns;
+        let compare = |row: usize| key::compare(&stored, row - rows.start, &self.keys, probe);
+        let first = key::partition_point(rows.clone(), |row| compare(row).is_lt());
+        Ok(first..key::gallop(first..rows.end, |row| compare(row).is_eq()))
+    }
+
     /// The matches among `rows` of `part`, by ascending position. A segment must be sorted by `key_fields`.
     pub fn find(&self, part: &Part, key_fields: &[Field], rows: &[u32]) -> Result<Vec<Match>> {
-        let stored = part.read(key_fields, |reader| reader.batch(&Rows::of_positions(rows)))?.columns;
+        part.read(key_fields, |reader| match part {
+            Part::Segment { .. } => self.find_sorted(reader, rows),
+            Part::Small(_) => {
+                let stored = reader.batch(&Rows::of_positions(rows))?.columns;
+                let find = |(row, &position): (usize, &u32)| {
+                    let compare = |probe: usize| key::compare(&self.keys, probe, &stored, row);
+                    let probe = key::partition_point(0..self.rows, |probe| compare(probe).is_lt());
+                    (probe < self.rows && compare(probe).is_eq()).then_some(Match { probe: probe as u32, position })
+                };
+                Ok(rows.iter().enumerate().filter_map(find).collect())
+            }
+        })
+    }
+
+    /// The matches among `rows` of a segment that is sorted by the reader's fields.
+    pub fn find_sorted(&self, reader: &PartReader, rows: &[u32]) -> Result<Vec<Match>> {
+        let stored = reader.batch(&Rows::of_positions(rows))?.columns;
         let compare = |probe: usize, row: usize| key::compare(&self.keys, probe, &stored, row);
         let mut matches = Vec::new();
-        if let Part::Small(_) = part {
-            for (row, &position) in rows.iter().enumerate() {
-                let probe = key::partition_point(0..self.rows, |probe| compare(probe, row).is_lt());
-                if probe < self.rows && compare(probe, row).is_eq() {
-                    matches.push(Match { probe: probe as u32, position });
-                }
-            }
-            return Ok(matches);
-        }
         let (mut probe, mut row) = (0, 0);
         while probe < self.rows && row < rows.len() {
             match compare(probe, row) {

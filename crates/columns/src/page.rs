@@ -121,6 +121,7 @@ impl<'a> SegmentBytes<'a> {
 /// The content of block 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Metapage {
+    /// No row id from this one on has been given out.
     pub next_row_id: u64,
 }
 

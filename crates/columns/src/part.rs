@@ -1,14 +1,15 @@
 //! Reads the unit that scans work on: one segment, or some small runs.
 
-use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::encoding::{ChunkReader, decode_row_ids};
+use once_cell::unsync::OnceCell;
+
+use crate::encoding::{Chunk, ChunkReader, IdChunk};
 use crate::page::{self, Pages, SegmentBytes};
 use crate::segment::{Address, Header};
 use crate::small_run::SmallRuns;
-use crate::{BLOCK_ROWS, Batch, Error, Field, Kind, Result, Value, Vector, VectorBuilder, numeric};
+use crate::{BLOCK_ROWS, Batch, ColumnId, Error, Field, Kind, Result, Value, Vector, VectorBuilder, numeric};
 
 pub enum Part {
     Segment { address: Address, header: Arc<Header>, first_id: u64, pages: Box<dyn Pages> },
@@ -125,22 +126,36 @@ impl Part {
     /// Fetches the pages of `fields`, so that another thread can read them.
     pub fn fetch<'a>(&self, fields: impl Iterator<Item = &'a Field>) {
         if let Self::Segment { header, pages, .. } = self {
-            let chunks = fields.filter_map(|field| header.column(field.id));
-            chunks.for_each(|column| pages.fetch(page::covering(&column.chunk)));
+            let chunk = |field: &Field| match field.id {
+                ColumnId::ROW_ID => header.row_ids.as_ref(),
+                id => header.column(id).map(|column| &column.chunk),
+            };
+            fields.filter_map(chunk).for_each(|chunk| pages.fetch(page::covering(chunk)));
         }
     }
 
     /// Calls `work` with a reader of `fields`.
     pub fn read<R>(&self, fields: &[Field], work: impl FnOnce(&PartReader) -> R) -> R {
+        self.read_with(&Chunks::default(), fields, work)
+    }
+
+    /// As [`Self::read`], keeping what is parsed in `chunks`, which must be used for no other part.
+    pub fn read_with<R>(&self, chunks: &Chunks, fields: &[Field], work: impl FnOnce(&PartReader) -> R) -> R {
         match self {
             Self::Segment { address, header, first_id, pages } => {
-                let (bytes, chunks) =
-                    (&address.bytes(pages.as_ref()), fields.iter().map(|_| OnceCell::new()).collect());
+                let bytes = &address.bytes(pages.as_ref());
                 work(&PartReader { fields, source: Source::Segment { header, first_id: *first_id, bytes, chunks } })
             }
             Self::Small(runs) => work(&PartReader { fields, source: Source::Small { runs, columns: OnceCell::new() } }),
         }
     }
+}
+
+/// The descriptions of a segment's chunks, each parsed when it is first needed.
+#[derive(Default)]
+pub struct Chunks {
+    columns: OnceCell<Vec<OnceCell<Chunk>>>,
+    ids: OnceCell<IdChunk>,
 }
 
 /// Decodes columns on demand, and remembers what it had to decode whole.
@@ -150,27 +165,34 @@ pub struct PartReader<'a> {
 }
 
 enum Source<'a> {
-    Segment { header: &'a Header, first_id: u64, bytes: &'a SegmentBytes<'a>, chunks: Vec<OnceCell<ChunkReader<'a>>> },
+    Segment { header: &'a Header, first_id: u64, bytes: &'a SegmentBytes<'a>, chunks: &'a Chunks },
     Small { runs: &'a SmallRuns, columns: OnceCell<Result<Vec<Vector>>> },
 }
 
 impl<'a> PartReader<'a> {
     /// The chunk of a field and its stored kind, if the part is a segment with values for it.
-    fn chunk(&self, field: usize) -> Result<Option<(&ChunkReader<'a>, Kind)>> {
-        let Source::Segment { header, bytes, chunks, .. } = &self.source else { return Ok(None) };
-        let Some(column) = header.column(self.fields[field].id).filter(|column| !column.chunk.is_empty()) else {
+    fn chunk(&self, field: usize) -> Result<Option<(ChunkReader<'a>, Kind)>> {
+        let Source::Segment { header, bytes, chunks, .. } = self.source else { return Ok(None) };
+        let stored = header.column_index(self.fields[field].id).map(|index| (index, &header.columns[index]));
+        let Some((index, column)) = stored.filter(|(_, column)| !column.chunk.is_empty()) else { return Ok(None) };
+        let chunk = &chunks.columns.get_or_init(|| header.columns.iter().map(|_| OnceCell::new()).collect())[index];
+        let chunk = chunk.get_or_try_init(|| Chunk::open(bytes, &column.chunk, column.kind, header.rows as usize))?;
+        Ok(Some((chunk.reader(bytes), column.kind)))
+    }
+
+    /// The chunk of row ids, if the part is a segment that stores them.
+    fn ids(&self) -> Result<Option<(&'a IdChunk, &'a SegmentBytes<'a>)>> {
+        let Source::Segment { header: Header { row_ids: Some(chunk), rows, .. }, bytes, chunks, .. } = self.source
+        else {
             return Ok(None);
         };
-        if chunks[field].get().is_none() {
-            let reader = ChunkReader::open(bytes, &column.chunk, column.kind, header.rows as usize)?;
-            chunks[field].get_or_init(|| reader);
-        }
-        Ok(chunks[field].get().map(|reader| (reader, column.kind)))
+        Ok(Some((chunks.ids.get_or_try_init(|| IdChunk::open(bytes, chunk, *rows as usize))?, bytes)))
     }
 
     pub fn column(&self, field: usize, rows: &Rows) -> Result<Vector> {
         let Field { id, kind, missing } = &self.fields[field];
         match (self.chunk(field)?, &self.source) {
+            _ if *id == ColumnId::ROW_ID => Ok(Vector::from_ints(self.row_ids(rows)?, None)),
             (Some((chunk, stored)), _) if stored == *kind => chunk.read(rows),
             (Some((chunk, stored)), _) => {
                 let (mut converted, mut scratch) = (VectorBuilder::new(*kind), Vec::new());
@@ -196,14 +218,27 @@ impl<'a> PartReader<'a> {
     }
 
     pub fn row_ids(&self, rows: &Rows) -> Result<Vec<i64>> {
-        let all = match &self.source {
-            Source::Small { runs, .. } => runs.row_ids(),
-            Source::Segment { header, first_id, bytes, .. } => match &header.row_ids {
-                Some(chunk) => decode_row_ids(bytes, chunk, header.rows as usize)?,
-                None => return Ok(rows.iter().map(|row| first_id.cast_signed() + row as i64).collect()),
-            },
-        };
-        Ok(rows.iter().map(|row| all[row]).collect())
+        match (self.ids()?, &self.source) {
+            (Some((ids, bytes)), _) => ids.read(bytes, rows),
+            (None, Source::Segment { first_id, .. }) => {
+                Ok(rows.iter().map(|row| first_id.cast_signed() + row as i64).collect())
+            }
+            (None, Source::Small { runs, .. }) => {
+                let all = runs.row_ids();
+                Ok(rows.iter().map(|row| all[row]).collect())
+            }
+        }
+    }
+
+    /// The position of the row with this id.
+    pub fn position(&self, id: u64) -> Result<Option<usize>> {
+        match (self.ids()?, &self.source) {
+            (Some((ids, bytes)), _) => ids.position(bytes, id),
+            (None, Source::Segment { first_id, header, .. }) => {
+                Ok(id.checked_sub(*first_id).filter(|&row| row < header.rows.into()).map(|row| row as usize))
+            }
+            (None, Source::Small { runs, .. }) => Ok(runs.row_ids().iter().position(|&own| own == id.cast_signed())),
+        }
     }
 
     /// Clears the bit of each row that fails `test`, without decoding. Returns false if it cannot; it may then

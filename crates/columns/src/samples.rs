@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::directory::{Author, Entry, Mark, Place, SegmentEntry};
+use crate::directory::*;
 use crate::page::{CONTENT, Metapage, Pages};
 use crate::segment::{self, Header};
 use crate::small_run::{self, SmallRun, SmallRuns};
@@ -26,7 +26,8 @@ impl Pages for Stored {
 }
 
 /// One column for each encoding, and then the row ids.
-fn table(compression: Compression) -> (Layout, Batch) {
+fn table(version: u8, compression: Compression) -> (Layout, Batch) {
+    let has_plain_ids = version >= 2 && compression == Compression::Lz4;
     let scattered = |row: i64| row.wrapping_mul(0x5851_f42d_4c95_7f2d) >> 20;
     let text = |text: String| Scalar::Bytes(text.into_bytes().into());
     let columns: [(Kind, &dyn Fn(i64) -> Scalar); 9] = [
@@ -38,7 +39,7 @@ fn table(compression: Compression) -> (Layout, Batch) {
         (Kind::Bytes, &|row| text(format!("https://example.org/{}/comments/and/replies", row % 700))),
         (Kind::Bytes, &|row| text(format!("{row}"))),
         (Kind::Bytes, &|row| text("long ".repeat(60 + row as usize % 4))),
-        (Kind::Int, &|row| Scalar::Int(row / 2 + row % 2 * 5000)),
+        (Kind::Int, &|row| Scalar::Int(if has_plain_ids { row * 2719 % 5549 } else { row / 2 + row % 2 * 5000 })),
     ];
     let vector = |&(kind, value): &(Kind, &dyn Fn(i64) -> Scalar)| {
         Vector::from_values(kind, (0..ROWS as i64).map(value).collect::<Vec<_>>().iter().map(Scalar::as_value))
@@ -48,9 +49,35 @@ fn table(compression: Compression) -> (Layout, Batch) {
     (layout, Batch { rows: ROWS, columns: columns.iter().map(vector).collect() })
 }
 
-fn marks() -> Vec<Entry<'static>> {
-    let place = |row: u32| Place { id: u64::from(row) * 40, position: Some((7, row)) };
-    Mark::covering((0..100).map(place).collect()).into_iter().map(Entry::Mark).collect()
+/// The entries that follow the segment and the row, and the layer that one of them holds.
+fn other_entries(version: u8, layer: &[u8]) -> Vec<Entry<'_>> {
+    let changes = |act: Act, successor: Option<u64>| {
+        let place = |row: u32| Place { id: u64::from(row) * 40, position: Some((7, row)) };
+        Change::covering((0..100).map(|row| RowChange { place: place(row), act, successor }).collect()).into_iter()
+    };
+    let mut entries: Vec<Entry> = changes(Act::Delete, None).map(|change| Entry::Mark(change.mark)).collect();
+    if version >= 2 {
+        let (layers, merges) = (vec![LayerName { number: 3, bytes: 40 }], vec![Merge { run: 9, sources: vec![0, 5] }]);
+        let state = State {
+            id: 1 << 62,
+            sequence: 3,
+            rearranged: 2,
+            newest_xid: 1 << 33,
+            current: 6,
+            sealed: vec![4],
+            layers,
+            merges,
+        };
+        let successor = |act: Act| matches!(act, Act::Update { .. }).then_some(5999);
+        entries.extend(Act::ALL.into_iter().flat_map(|act| changes(act, successor(act))).map(Entry::Change));
+        entries.extend([Entry::Key { hash: 1 << 50, id: 9 }, Entry::Inherited { id: 9, holders: vec![1 << 33] }]);
+        entries.extend([Entry::State(state), Entry::LayerPiece { layer: 3, piece: 0, bytes: layer }]);
+    }
+    entries
+}
+
+fn layer() -> Layer {
+    Layer([(7, (3..900).chain([1050]).collect())].into())
 }
 
 fn write(layout: &Layout, batch: &Batch) -> Vec<u8> {
@@ -63,21 +90,25 @@ fn write(layout: &Layout, batch: &Batch) -> Vec<u8> {
         hash: key::stored_hash(&layout.keys(batch), 0),
         run: SmallRun { first_id: 9, rows: 1, content: &content },
     };
-    let entries = [Entry::Segment(segment), row].into_iter().chain(marks());
-    let entries: Vec<Vec<u8>> = entries.map(|entry| entry.to_bytes(Author::Writer { full_xid: 1 << 40 })).collect();
+    let (layer, author) = (layer().to_bytes(), Author::Writer { full_xid: 1 << 40, generation: 6 });
+    let entries = [Entry::Segment(segment), row].into_iter().chain(other_entries(FORMAT_VERSION, &layer));
+    let entries: Vec<Vec<u8>> = entries.map(|entry| entry.to_bytes(author)).collect();
     let mut bytes = postcard::to_stdvec(&entries).unwrap();
     bytes.extend(Metapage { next_row_id: 6000 }.to_bytes());
     (0..encoded.images.count()).for_each(|page| bytes.extend(encoded.images.content(page)));
     bytes
 }
 
-fn check(bytes: &[u8], layout: &Layout, batch: &Batch) {
+fn check(version: u8, bytes: &[u8], layout: &Layout, batch: &Batch) {
     let (entries, rest) = postcard::take_from_bytes::<Vec<&[u8]>>(bytes).unwrap();
     let entries: Vec<Entry> = entries.into_iter().map(|entry| Entry::parse(entry).unwrap().1).collect();
     let [Entry::Segment(segment), Entry::KeyedRow { hash, run }, rest_of_entries @ ..] = &entries[..] else {
         panic!("wrong entries")
     };
-    assert_eq!((*hash, rest_of_entries), (key::stored_hash(&layout.keys(batch), 0), &marks()[..]));
+    let stored_layer = if let Some(Entry::LayerPiece { bytes, .. }) = entries.last() { *bytes } else { &[] };
+    assert_eq!(*hash, key::stored_hash(&layout.keys(batch), 0));
+    assert_eq!(rest_of_entries, other_entries(version, stored_layer));
+    assert!(version == 1 || Layer::parse(stored_layer) == Ok(layer()));
     assert_eq!(Metapage::parse(rest), Ok(Metapage { next_row_id: 6000 }));
 
     let (pages, mut small) = (Box::new(Stored(rest[Metapage::SIZE..].to_vec())), SmallRuns::default());
@@ -97,13 +128,13 @@ fn check(bytes: &[u8], layout: &Layout, batch: &Batch) {
 #[test]
 fn every_released_format_is_read() {
     for (version, compression) in (1..=FORMAT_VERSION).flat_map(|version| COMPRESSIONS.map(|own| (version, own))) {
-        let (layout, batch) = table(compression);
+        let (layout, batch) = table(version, compression);
         let name = format!("format-{version}-{compression:?}.bin").to_lowercase();
         let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(name);
         if version == FORMAT_VERSION && !path.exists() {
             std::fs::write(&path, write(&layout, &batch)).unwrap();
             panic!("wrote the missing sample {}; commit it", path.display());
         }
-        check(&std::fs::read(path).unwrap(), &layout, &batch);
+        check(version, &std::fs::read(path).unwrap(), &layout, &batch);
     }
 }

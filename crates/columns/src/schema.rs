@@ -9,6 +9,8 @@ use crate::{Batch, Scalar, Vector};
 pub struct ColumnId(pub u16);
 
 impl ColumnId {
+    /// Stands for the row id in a list of fields.
+    pub const ROW_ID: Self = Self(0);
     const HASHED: u16 = 0x8000;
 
     /// The hidden column that holds this key column's hash, for types whose equal values can differ in bytes.
@@ -64,6 +66,11 @@ impl Layout {
     /// The columns of `batch` that it is sorted by.
     pub fn keys(&self, batch: &Batch) -> Vec<Vector> {
         self.order.iter().map(|&field| batch.columns[field].clone()).collect()
+    }
+
+    /// The fields that rows are sorted by.
+    pub fn order_fields(&self) -> Vec<Field> {
+        self.order.iter().map(|&field| self.fields[field].clone()).collect()
     }
 
     pub fn order_ids(&self) -> Vec<ColumnId> {

@@ -28,7 +28,7 @@ pub fn append_row(batch: &Batch, row: usize, content: &mut Vec<u8>) {
 }
 
 /// Small runs that are read together, copied out of their tuples.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct SmallRuns {
     contents: Vec<u8>,
     /// Each run's first id, its rows, and where its content ends.
@@ -36,7 +36,19 @@ pub struct SmallRuns {
     rows: usize,
 }
 
+impl SmallRun<'_> {
+    pub fn ids(&self) -> std::ops::Range<u64> {
+        self.first_id..self.first_id + u64::from(self.rows)
+    }
+}
+
 impl SmallRuns {
+    pub fn of(run: &SmallRun) -> Self {
+        let mut runs = Self::default();
+        runs.push(run);
+        runs
+    }
+
     pub fn push(&mut self, run: &SmallRun) {
         self.contents.extend_from_slice(run.content);
         self.runs.push((run.first_id, run.rows, self.contents.len()));

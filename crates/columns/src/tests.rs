@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use crate::directory::{Author, Entry, FreeSpace, Mark, Place};
+use crate::directory::{Act, Author, Change, Entry, FreeSpace, Place, RowChange};
 use crate::lookup::Probes;
 use crate::mask::{Mask, positions_in};
 use crate::merge::{Groups, Rule, States, merge};
@@ -221,12 +221,20 @@ fn marks_cover_their_rows_and_fit_a_page() {
         let place =
             |row: u32| Place { id: u64::from(row) + 777, position: (!row.is_multiple_of(5)).then_some((1, row)) };
         let places: Vec<Place> = (0..65_536).filter(|_| random.f64() < share).map(place).collect();
-        let marks = Mark::covering(places.clone());
-        let ids: BTreeSet<u64> = marks.iter().flat_map(|mark| mark.ids.iter()).collect();
-        assert_eq!(ids, places.iter().map(|place| place.id).collect());
-        for mark in marks {
-            assert!(mark.hint.iter().all(|(_, positions)| positions.iter().map(|at| at + 777).eq(mark.ids.iter())));
-            assert!(Entry::Mark(mark).to_bytes(Author::Compaction).len() < directory::MAX_SMALL_RUN_BYTES);
+        let (act, successor) = (Act::Update { changes_key: false }, |id: u64| directory::ROW_ID_LIMIT - id);
+        let update = |&place: &Place| RowChange { place, act, successor: Some(successor(place.id)) };
+        let delete = |&place: &Place| RowChange { place, act: Act::Delete, successor: None };
+        for changes in [places.iter().map(update).collect(), places.iter().map(delete).collect()].map(Change::covering)
+        {
+            let ids: BTreeSet<u64> = changes.iter().flat_map(|change| change.mark.ids.iter()).collect();
+            assert_eq!(ids, places.iter().map(|place| place.id).collect());
+            for change in changes {
+                let directory::Mark { ids, hint } = &change.mark;
+                assert!(hint.iter().all(|(_, positions)| positions.iter().map(|at| at + 777).eq(ids.iter())));
+                assert!(ids.iter().enumerate().step_by(97).all(|(rank, id)| ids.rank(id) == Some(rank)));
+                assert!(change.act == Act::Delete || ids.iter().map(successor).eq(change.successors.clone()));
+                assert!(Entry::Change(change).to_bytes(Author::Compaction).len() < directory::MAX_CONTENT_BYTES);
+            }
         }
     }
 }
@@ -255,4 +263,52 @@ fn merging_goes_row_by_row() {
     };
     assert_eq!(states(States::Final), [[2, -1], [2, -1], [5, -1], [7, -1]]);
     assert_eq!(states(States::Every), [[5, -1, 2, -1], [5, 5, 2, -1], [5, 5, 5, -1], [5, 5, 7, -1]]);
+}
+
+#[test]
+fn row_ids_are_found_in_both_directions() {
+    let (mut random, rows) = (Rng::with_seed(11), 5000);
+    let layout = Layout { fields: Vec::new(), order: Vec::new(), compression: Compression::Auto };
+    for sources in [1, 2, 60, 70, 4000] {
+        let mut next: Vec<i64> = (0..sources).map(|source| source << 30).collect();
+        let mut id = |_| {
+            let next = &mut next[random.usize(..sources as usize)];
+            *next += 2 * random.i64(1..4);
+            *next
+        };
+        let ids: Vec<i64> = (0..rows).map(&mut id).collect();
+        let batch = Batch { rows, columns: vec![Vector::from_ints(ids.clone(), None)] };
+        store(&layout, &batch).0.read(&[], |reader| {
+            assert_eq!(reader.row_ids(&Rows::Range(1500..rows)).unwrap(), ids[1500..]);
+            for (row, &id) in ids.iter().enumerate() {
+                assert_eq!(reader.row_ids(&Rows::Listed(&[row as u32])).unwrap(), [id]);
+                assert_eq!((reader.position(id as u64), reader.position(id as u64 + 1)), (Ok(Some(row)), Ok(None)));
+            }
+        });
+    }
+}
+
+#[test]
+fn the_policy_keeps_runs_and_rewrites_logarithmic() {
+    use crate::policy::{Shape, Step, next_step};
+    const FLUSHES: u64 = 3000;
+    for is_sorted in [true, false] {
+        let (mut segments, mut rewritten, mut most) = (Vec::<Shape>::new(), 0, 0);
+        for run in 0..FLUSHES {
+            segments.push(Shape { run, rows: 10, live: 10 });
+            while let Some(step) = next_step(&segments, &[], is_sorted, |_| 100) {
+                let merged: Vec<Shape> = match step {
+                    Step::Start(runs) => segments.extract_if(.., |segment| runs.contains(&segment.run)).collect(),
+                    Step::Rewrite(neighbours) => segments.drain(neighbours).collect(),
+                    Step::Continue(_) => panic!("no merge is under way"),
+                };
+                let rows = merged.iter().map(|segment| segment.live).sum();
+                segments.push(Shape { run: merged[0].run, rows, live: rows });
+                segments.sort_by_key(|segment| segment.run);
+                rewritten += rows;
+            }
+            most = most.max(segments.len());
+        }
+        assert!(most <= 20 && rewritten <= FLUSHES * 10 * 8, "{most} runs, {rewritten} rows rewritten");
+    }
 }

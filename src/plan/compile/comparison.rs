@@ -134,7 +134,7 @@ impl Comparison {
     fn new(operator: pg_sys::Oid, collation: pg_sys::Oid) -> Option<Self> {
         let accepts = accepts(&catalog::built_in_operator(operator)?)?;
         let deterministic = collation == pg_sys::InvalidOid || collation::is_deterministic(collation);
-        deterministic.then(|| Self { accepts, collation, pads: catalog::operator_input(operator) == BPCHAROID })
+        deterministic.then(|| Self { accepts, collation, pads: catalog::operator_inputs(operator).0 == BPCHAROID })
     }
 
     fn prepare(self, operand: Typed) -> Typed {

@@ -93,7 +93,7 @@ impl Compiler {
     }
 
     fn like(&mut self, scope: Scope, call: &pg_sys::OpExpr) -> Option<Expr> {
-        let is_text = [TEXTOID, BPCHAROID].contains(&catalog::operator_input(call.opno));
+        let is_text = [TEXTOID, BPCHAROID].contains(&catalog::operator_inputs(call.opno).0);
         (is_text && collation::is_deterministic(call.inputcollid) && (catalog::is_utf8() || catalog::is_single_byte()))
             .then_some(())?;
         let [value, pattern] = <[Typed; 2]>::try_from(self.compile_all(scope, call.args)?).ok()?;

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use self::blocks::{Blocks, Body, Codec};
 use self::ints::IntEncoding;
-pub(crate) use self::row_ids::{decode_row_ids, encode_row_ids};
+pub(crate) use self::row_ids::{IdChunk, encode_row_ids};
 use self::strings::StringEncoding;
 use crate::error::{ensure, serialize};
 use crate::page::SegmentBytes;
@@ -84,14 +84,22 @@ pub(crate) fn encode(
     (write_chunk(&Description { validity, values }, &body, out), summary)
 }
 
-pub(crate) struct ChunkReader<'a> {
-    body: Body<'a>,
+/// A chunk's parsed description.
+pub(crate) struct Chunk {
+    body_start: u64,
     validity: Option<BooleanBuffer>,
     values: Encoding,
 }
 
-impl<'a> ChunkReader<'a> {
-    pub fn open(bytes: &'a SegmentBytes<'a>, chunk: &Range<u64>, kind: Kind, rows: usize) -> Result<Self> {
+#[derive(Clone, Copy)]
+pub(crate) struct ChunkReader<'a> {
+    body: Body<'a>,
+    validity: Option<&'a BooleanBuffer>,
+    values: &'a Encoding,
+}
+
+impl Chunk {
+    pub fn open(bytes: &SegmentBytes, chunk: &Range<u64>, kind: Kind, rows: usize) -> Result<Self> {
         let (Description { validity, values }, body) = open_chunk(bytes, chunk)?;
         let (stored_rows, holds_bytes) = match &values {
             Encoding::Ints(ints) => (ints.rows(), false),
@@ -100,15 +108,22 @@ impl<'a> ChunkReader<'a> {
         ensure(stored_rows == rows && holds_bytes == (kind == Kind::Bytes), "a column differs from its description")?;
         let validity = validity.map(|blocks| blocks.read(body, 0, rows.div_ceil(64) * 8)).transpose()?;
         let validity = validity.map(|bits| BooleanBuffer::new(Buffer::from_slice_ref(&bits), 0, rows));
-        Ok(Self { body, validity, values })
+        Ok(Self { body_start: body.start, validity, values })
     }
 
+    pub fn reader<'a>(&'a self, bytes: &'a SegmentBytes<'a>) -> ChunkReader<'a> {
+        let body = Body { bytes, start: self.body_start };
+        ChunkReader { body, validity: self.validity.as_ref(), values: &self.values }
+    }
+}
+
+impl ChunkReader<'_> {
     pub fn read(&self, rows: &Rows) -> Result<Vector> {
-        let values = match &self.values {
+        let values = match self.values {
             Encoding::Ints(ints) => Values::Int(ints.read(self.body, rows)?.into()),
             Encoding::Strings(strings) => Values::Bytes(strings.read(self.body, rows)?),
         };
-        let nulls = self.validity.as_ref().map(|validity| match rows {
+        let nulls = self.validity.map(|validity| match rows {
             Rows::Range(range) => NullBuffer::new(validity.slice(range.start, range.len())),
             Rows::Listed(rows) => NullBuffer::new(take_bits(validity, rows)),
         });
@@ -119,7 +134,7 @@ impl<'a> ChunkReader<'a> {
     /// have cleared some of them.
     pub fn keep(&self, test: Test, words: &mut [u64]) -> Result<bool> {
         let flip = if test == Test::IsNull { u64::MAX } else { 0 };
-        match &self.validity {
+        match self.validity {
             Some(validity) => {
                 let valid = validity.bit_chunks();
                 words.iter_mut().zip(valid.iter_padded()).for_each(|(word, valid)| *word &= valid ^ flip);
@@ -127,7 +142,7 @@ impl<'a> ChunkReader<'a> {
             None if test == Test::IsNull => words.fill(0),
             None => {}
         }
-        match (test, &self.values) {
+        match (test, self.values) {
             (Test::IsNull | Test::IsNotNull, _) => Ok(true),
             (Test::Range { low, high, inside }, Encoding::Ints(ints)) => ints.keep(self.body, low, high, inside, words),
             (Test::Bytes { value, equal }, Encoding::Strings(strings)) => strings.keep(self.body, value, equal, words),
@@ -137,7 +152,7 @@ impl<'a> ChunkReader<'a> {
 
     /// The number of distinct byte strings that the rows share, or 0.
     pub fn dictionary_entries(&self) -> usize {
-        match &self.values {
+        match self.values {
             Encoding::Ints(_) => 0,
             Encoding::Strings(strings) => strings.dictionary_entries(),
         }
@@ -145,7 +160,7 @@ impl<'a> ChunkReader<'a> {
 
     /// The encoding, for people.
     pub fn name(&self) -> String {
-        let steps = match &self.values {
+        let steps = match self.values {
             Encoding::Ints(ints) => ints.steps(),
             Encoding::Strings(strings) => strings.steps(),
         };

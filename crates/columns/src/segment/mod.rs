@@ -72,8 +72,12 @@ impl Header {
         Ok(header)
     }
 
+    pub(crate) fn column_index(&self, id: ColumnId) -> Option<usize> {
+        self.columns.binary_search_by_key(&id, |column| column.id).ok()
+    }
+
     pub fn column(&self, id: ColumnId) -> Option<&Column> {
-        self.columns.binary_search_by_key(&id, |column| column.id).ok().map(|index| &self.columns[index])
+        self.column_index(id).map(|index| &self.columns[index])
     }
 
     /// The column for `field`, if its summary speaks of values of the field's kind.

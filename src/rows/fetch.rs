@@ -1,0 +1,150 @@
+//! Finds a row by its id, under each kind of snapshot that PostgreSQL has.
+
+use pgrx::pg_sys::{self, SnapshotType, TransactionId};
+
+use super::{Hold, Marker, serializable};
+use crate::pg::snapshot::Snapshot;
+use crate::pg::transaction::{self, Standing};
+use crate::store::cache::Cached;
+use crate::store::reader::Reader;
+use crate::store::row::{Holder, Row, Values};
+use crate::store::{Directory, Store};
+use crate::write::definition::Definition;
+
+/// A backend remembers this many ended rows of a table.
+const MAX_ENDED: usize = 1 << 16;
+
+pub enum Found {
+    Row(Row),
+    /// No snapshot that follows this transaction sees it.
+    EndedBy(TransactionId),
+    Unseen,
+}
+
+impl Found {
+    pub fn row(self) -> Option<Row> {
+        if let Self::Row(row) = self { Some(row) } else { None }
+    }
+
+    pub fn is_dead_to_all(&self, store: Store) -> bool {
+        matches!(self, Self::EndedBy(xid) if transaction::all_snapshots_follow(store.table, *xid))
+    }
+}
+
+/// What is already known of a row, without opening the directory.
+pub fn remembered(cached: &Cached, id: u64, snapshot: &Snapshot) -> Option<Found> {
+    let xid = *cached.ended.borrow().get(&id)?;
+    match snapshot.kind() {
+        SnapshotType::SNAPSHOT_MVCC => snapshot.follows(xid),
+        kind => kind != SnapshotType::SNAPSHOT_ANY,
+    }
+    .then_some(Found::EndedBy(xid))
+}
+
+fn in_reader(reader: &Reader, id: u64) -> Found {
+    let directory = reader.directory;
+    let ender = match reader.find_id(id) {
+        Some(row) => match reader.ender(id) {
+            None => return Found::Row(row),
+            Some((xid, standing)) => (standing == Standing::Committed).then_some(xid),
+        },
+        // A row that the latest state lacks, and that nobody is writing, has been folded away or rolled back.
+        None => (reader.unseen.borrow().is_none() && reader.view.state.id == directory.latest().state.id)
+            .then_some(reader.view.xmin),
+    };
+    ender.map_or(Found::Unseen, |xid| {
+        let mut ended = directory.cached.ended.borrow_mut();
+        if ended.len() >= MAX_ENDED {
+            ended.clear();
+        }
+        ended.insert(id, xid);
+        Found::EndedBy(xid)
+    })
+}
+
+/// The row as it is now. With `dirty`, a running writer's row counts too, and `dirty` is told whom to wait for.
+fn as_it_is_now(directory: &Directory, id: u64, mut dirty: Option<&mut pg_sys::SnapshotData>) -> Found {
+    loop {
+        let snapshot = Snapshot::latest();
+        let reader = Reader::new(directory, &snapshot);
+        let ender = || Marker::new(reader.view.state.clone()).ender(directory, id);
+        match (in_reader(&reader, id), reader.unseen.take(), &mut dirty) {
+            (Found::Row(row), _, dirty) => {
+                match ender() {
+                    Some(Hold { standing: Standing::Running, xid, .. }) => {
+                        dirty.iter_mut().for_each(|dirty| dirty.xmax = xid)
+                    }
+                    Some(_) => return Found::Unseen,
+                    None => {}
+                }
+                return Found::Row(row);
+            }
+            (_, Some(unseen), _) if unseen.is_committed => {}
+            // A row that its own subtransaction has ended can never be live.
+            (_, Some(unseen), Some(dirty)) if ender().is_none_or(|ender| ender.xid != unseen.row.xmin) => {
+                let read = || values(directory, &unseen.row);
+                let is_read = match &unseen.row.holder {
+                    Holder::Segment(entry) => directory.unless_freed(entry, unseen.tuple, read).is_some(),
+                    Holder::Small(_) => true,
+                };
+                (dirty.xmin, dirty.speculativeToken) = (unseen.row.xmin, unseen.speculation.unwrap_or(0));
+                return if is_read { Found::Row(unseen.row) } else { Found::Unseen };
+            }
+            (found, ..) => return found,
+        }
+    }
+}
+
+/// Any version that was ever stored. The caller got the id from its statement's snapshot, from a later version's
+/// link, or from its own write.
+pub fn any_version(directory: &Directory, id: u64) -> Option<Row> {
+    let under = |snapshot: Snapshot| Reader::new(directory, &snapshot).find_id(id);
+    under(Snapshot::of_statement()).or_else(|| under(Snapshot::latest())).or_else(|| directory.dig_up(id))
+}
+
+pub fn find(directory: &Directory, id: u64, snapshot: &Snapshot) -> Found {
+    match snapshot.kind() {
+        SnapshotType::SNAPSHOT_MVCC => {
+            serializable::reading_row(directory.store.table, id, snapshot);
+            in_reader(&Reader::new(directory, snapshot), id)
+        }
+        SnapshotType::SNAPSHOT_ANY => any_version(directory, id).map_or(Found::Unseen, Found::Row),
+        SnapshotType::SNAPSHOT_DIRTY => as_it_is_now(directory, id, snapshot.reset_if_dirty()),
+        _ => as_it_is_now(directory, id, None),
+    }
+}
+
+pub fn values(directory: &Directory, row: &Row) -> Values {
+    row.values(directory.store, &directory.cached, Definition::of(directory.store.table).own_fields())
+}
+
+/// The values of any version. `open` is called only if they are not at hand.
+pub fn any_values<D: std::borrow::Borrow<Directory>>(
+    store: Store,
+    id: u64,
+    open: impl FnOnce() -> D,
+) -> Option<Values> {
+    store.cached().recent_values(id).or_else(|| {
+        let directory = open();
+        any_version(directory.borrow(), id).map(|row| values(directory.borrow(), &row))
+    })
+}
+
+/// The version of a row that `snapshot` sees, by following updates. It is `id` itself if there is none.
+pub fn visible_version(directory: &Directory, id: u64, snapshot: &Snapshot) -> u64 {
+    let reader = Reader::new(directory, snapshot);
+    let mut marker = match reader.find_id(id) {
+        Some(_) => Marker::new(reader.view.state.clone()),
+        None => Marker::since_ever(directory),
+    };
+    let mut versions = std::iter::successors(Some(id), |&version| marker.ender(directory, version)?.successor);
+    versions.find(|&version| reader.find_id(version).is_some() && reader.ender(version).is_none()).unwrap_or(id)
+}
+
+/// Where any version is, without reading its values.
+pub fn place(directory: &Directory, id: u64) -> Option<doric_columns::directory::Place> {
+    directory
+        .cached
+        .recent_place(id)
+        .or_else(|| any_version(directory, id).map(|row| row.place_with_neighbours(directory)))
+}

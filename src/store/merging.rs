@@ -1,0 +1,130 @@
+//! Merges sorted runs into one. Rows keep their ids.
+
+use std::sync::Arc;
+
+use doric_columns::run_merge::{Run, RunMerge};
+use doric_columns::segment::{MAX_RAW_BYTES, MAX_ROWS};
+use doric_columns::{Batch, Layout, Vector, key};
+use doric_exec::encode::EncodeJob;
+
+use super::contents::Contents;
+use super::{Directory, RunEnd, Stamp};
+use crate::settings;
+
+/// What one step of a merge writes. It bounds the time for which locks are held, and the extra space.
+const STEP_ROWS: usize = 2 * MAX_ROWS;
+const STEP_BYTES: usize = 2 * MAX_RAW_BYTES;
+
+/// Where merged rows go.
+pub(super) struct Output<'a> {
+    pub directory: &'a Directory,
+    pub layout: &'a Arc<Layout>,
+    pub stamp: Stamp,
+}
+
+impl Contents {
+    /// The parts of each sorted run. Each part of small runs counts as a run, to be sorted when it is read.
+    pub fn runs(&self) -> Vec<Vec<usize>> {
+        let parts: Vec<usize> = (0..self.parts.len()).collect();
+        let run_of = |part: usize| self.parts[part].segment().map(|entry| entry.run);
+        parts.chunk_by(|&a, &b| run_of(a).is_some() && run_of(a) == run_of(b)).map(<[usize]>::to_vec).collect()
+    }
+
+    /// A run's live rows in slices of at most about `bytes` bytes and `rows` rows. Two more columns hold each row's id,
+    /// and its part above its position.
+    pub(super) fn read_run<'a>(&'a self, parts: &'a [usize], layout: &'a Layout, bytes: usize, rows: usize) -> Run<'a> {
+        Box::new(parts.iter().flat_map(move |&part| {
+            let live = self.parts[part].live_positions();
+            let header = self.parts[part].segment().map(|entry| self.store.header(entry));
+            let slices = header
+                .as_ref()
+                .map_or(1, |header| (header.raw_bytes as usize).div_ceil(bytes).max(live.len().div_ceil(rows)));
+            let size = live.len().div_ceil(slices.max(1)).max(1);
+            (0..live.len()).step_by(size).map(move |start| {
+                let positions = &live[start..live.len().min(start + size)];
+                let mut batch = self.rows_with_ids(part, &layout.fields, positions);
+                batch.columns.push(Vector::from_ints(
+                    positions.iter().map(|&at| (part as i64) << 32 | i64::from(at)).collect(),
+                    None,
+                ));
+                if header.is_none() {
+                    batch = batch.take(&key::sort_order(&layout.keys(&batch), batch.rows));
+                }
+                batch
+            })
+        }))
+    }
+
+    /// Writes the live rows of `runs` as one run.
+    pub(super) fn merge_runs(&self, runs: &[Vec<usize>], output: &Output) {
+        let (budget, layout) = (settings::load_buffer(), output.layout);
+        let mut end = RunEnd { run: self.parts[runs[0][0]].place().0, next_ordinal: 0 };
+        // One batch is encoded on other threads while the next is merged.
+        let mut job: Option<EncodeJob> = None;
+        let mut advance = |batch: Option<Batch>| {
+            if let Some(job) = job.take() {
+                output.append(&mut end, job);
+            }
+            job = batch.map(|batch| crate::write::start_job(layout, batch));
+        };
+        let (mut merged, mut bytes) = (Vec::new(), 0);
+        let slice_bytes = (budget / runs.len()).max(1 << 20);
+        for batch in RunMerge::new(layout, runs.iter().map(|parts| self.read_run(parts, layout, slice_bytes, MAX_ROWS)))
+        {
+            let batch = Batch::concat(&[batch]);
+            bytes += batch.bytes();
+            merged.push(batch);
+            if bytes >= (budget / 2).max(MAX_RAW_BYTES) {
+                // The rows past the last whole segment wait for more.
+                let all = Batch::concat(&std::mem::take(&mut merged));
+                let whole = whole_segments(all.rows);
+                merged.push(Batch::concat(&[all.slice(whole..all.rows)]));
+                bytes = merged[0].bytes();
+                advance(Some(all.slice(0..whole)));
+            }
+        }
+        advance(Some(Batch::concat(&merged)).filter(|rest| rest.rows > 0));
+        advance(None);
+    }
+
+    /// Writes the least live rows of `runs` at `end`, and returns the part and position that each came from.
+    pub(super) fn merge_some(&self, runs: &[Vec<usize>], mut end: RunEnd, output: &Output) -> Vec<(usize, u32)> {
+        let live = |parts: &[usize]| {
+            parts.iter().map(|&part| self.parts[part].rows - self.parts[part].deleted_rows()).sum::<usize>()
+        };
+        let (layout, total) = (output.layout, live(&runs.concat()));
+        // What is read and not written is read again by the next step, so each run is read by its share.
+        let share = |parts: &[usize]| (STEP_ROWS * live(parts) / total.max(1) / 2).max(2048);
+        let slices =
+            runs.iter().map(|parts| self.read_run(parts, layout, (STEP_BYTES / runs.len()).max(1 << 20), share(parts)));
+        let (mut merged, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        for batch in RunMerge::new(layout, slices) {
+            let batch = Batch::concat(&[batch]);
+            (rows, bytes) = (rows + batch.rows, bytes + batch.bytes());
+            merged.push(batch);
+            if bytes >= STEP_BYTES || (rows >= STEP_ROWS && total - rows > MAX_ROWS / 2) {
+                break;
+            }
+        }
+        let batch = Batch::concat(&merged).slice(0..if rows < total { whole_segments(rows) } else { rows });
+        drop(merged);
+        let origins = batch.columns.last().into_iter().flat_map(Vector::ints);
+        let origins = origins.map(|&origin| ((origin >> 32) as usize, origin as u32)).collect();
+        if batch.rows > 0 {
+            output.append(&mut end, crate::write::start_job(layout, batch));
+        }
+        origins
+    }
+}
+
+fn whole_segments(rows: usize) -> usize {
+    if rows < MAX_ROWS { rows } else { rows / MAX_ROWS * MAX_ROWS }
+}
+
+impl Output<'_> {
+    fn append(&self, end: &mut RunEnd, job: EncodeJob) {
+        let segments = crate::write::finish_job(job);
+        self.directory.append_segments(end, &segments, self.stamp);
+        crate::shared::backlog::advance(segments.iter().map(|segment| segment.rows as usize).sum());
+    }
+}

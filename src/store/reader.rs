@@ -1,0 +1,352 @@
+//! Reads a table in one MVCC snapshot: whole, by row id, or by key.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use doric_columns::directory::keys::{self, GENERATIONS, Keys, Kind};
+use doric_columns::directory::{Entry, SegmentEntry};
+use doric_columns::lookup::Probes;
+use doric_columns::segment::{Header, KeyBounds};
+use doric_columns::small_run::SmallRuns;
+use doric_columns::{Field, Rows, key};
+use pgrx::pg_sys::{self, ItemPointerData, TransactionId};
+
+use super::contents::{Collector, Contents};
+use super::row::{Holder, Row};
+use super::view::View;
+use super::{Directory, Tuple, generation};
+use crate::pg::error::serialization_failure;
+use crate::pg::snapshot::Snapshot;
+use crate::pg::transaction::{self, Standing};
+use crate::pg::{self, version};
+
+/// A row that another transaction has written, and that the snapshot does not see.
+pub struct Unseen {
+    pub row: Row,
+    pub tuple: ItemPointerData,
+    pub is_committed: bool,
+    pub speculation: Option<u32>,
+}
+
+pub struct Reader<'a> {
+    pub directory: &'a Directory,
+    pub snapshot: &'a Snapshot,
+    pub view: Rc<View>,
+    /// Those that may have a delta that matters, newest first.
+    generations: Vec<u64>,
+    has_bulk: bool,
+    /// Whether SERIALIZABLE must be told of the writes that the snapshot misses.
+    reports_conflicts: bool,
+    /// The row that the last search by id came upon, if the snapshot does not see it.
+    pub unseen: RefCell<Option<Unseen>>,
+}
+
+pub(super) fn row_in(tuple: &Tuple, id: u64, holder: Holder, position: u64) -> Row {
+    let (xmin, standing) = tuple.insertion();
+    let own_command = if let Standing::Own(command) = standing { Some(command) } else { None };
+    Row { id, holder, position: position as usize, xmin, own_command }
+}
+
+/// The row with this id, if the tuple is a writer's and holds it.
+fn row_by_id(tuple: &Tuple, id: u64) -> Option<Row> {
+    match tuple.entry() {
+        Entry::Segment(entry) if entry.ids.contains(&id) => {
+            let position = id - entry.ids.start();
+            Some(row_in(tuple, id, Holder::Segment(Arc::new(entry)), position))
+        }
+        entry => {
+            let run = entry.small_run().filter(|run| run.ids().contains(&id))?;
+            Some(row_in(tuple, id, Holder::Small(SmallRuns::of(run)), id - run.first_id))
+        }
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(directory: &'a Directory, snapshot: &'a Snapshot) -> Self {
+        let (table, view, latest) = (directory.store.table, directory.view(snapshot), directory.latest());
+        // SAFETY: the table is open and the snapshot valid.
+        let reports_conflicts = transaction::is_serializable()
+            && !snapshot.is_ours()
+            && unsafe { version::CheckForSerializableConflictOutNeeded(table.raw(), snapshot.raw()) };
+        // SAFETY: it only reads backend state. A parallel worker does not know where its leader has written.
+        let mut generations = match reports_conflicts || unsafe { pg_sys::ParallelWorkerNumber >= 0 } {
+            true => view.state.generations_until(&latest.state),
+            false => view.state.open_generations().chain(generation::joined(table.oid())).collect(),
+        };
+        if generations.len() > 1 {
+            let mut is_listed = [false; GENERATIONS as usize];
+            generations.retain(|own| !std::mem::replace(&mut is_listed[(own % GENERATIONS) as usize], true));
+            generations.reverse();
+        }
+        let has_bulk = latest.may_have_bulk_since(&view.state);
+        Self { directory, snapshot, view, generations, has_bulk, reports_conflicts, unseen: RefCell::new(None) }
+    }
+
+    /// Visits the deltas within the keys of each generation, newest first, while `visit` returns true.
+    pub fn search(&self, keys: impl Fn(u64) -> Keys, mut visit: impl FnMut(Tuple) -> bool) {
+        for &generation in &self.generations {
+            self.directory.search(keys(generation), &mut visit);
+        }
+    }
+
+    /// The transaction that wrote a tuple that the snapshot does not see, unless it aborted or the snapshot follows it.
+    pub fn concurrent_writer(&self, tuple: &Tuple) -> Option<(TransactionId, Standing)> {
+        let (xid, standing) = tuple.insertion();
+        let is_concurrent = matches!(standing, Standing::Running | Standing::Committed) && !self.snapshot.follows(xid);
+        is_concurrent.then_some((xid, standing))
+    }
+
+    /// Whether the snapshot sees a tuple that bears on what is being read.
+    fn sees(&self, tuple: &Tuple) -> bool {
+        let is_visible = tuple.is_visible(self.snapshot);
+        if !is_visible && self.reports_conflicts && self.concurrent_writer(tuple).is_some() {
+            let (author, entry) = tuple.author_and_entry();
+            let is_lock =
+                matches!(entry, Entry::Inherited { .. }) || entry.into_change().is_some_and(|own| !own.act.ends_row());
+            if let Some(writer) = author.full_xid().filter(|_| !is_lock) {
+                let (table, writer) = (self.directory.store.table.raw(), TransactionId::from(writer as u32));
+                // SAFETY: the table is open and the snapshot valid.
+                unsafe { version::CheckForSerializableConflictOut(table, writer, self.snapshot.raw()) };
+            }
+        }
+        is_visible
+    }
+
+    /// Without the deletions that compaction has folded.
+    pub(super) fn unmasked_contents(&self) -> Contents {
+        let (store, mut collector) = (self.directory.store, Collector::default());
+        store.metapage();
+        for kind in Kind::ROW_DELTAS {
+            self.search(
+                |generation| kind.of(generation),
+                |tuple| {
+                    pg::check_for_interrupts();
+                    self.sees(&tuple).then(|| collector.add(&tuple));
+                    true
+                },
+            );
+        }
+        collector.finish(store, &self.view)
+    }
+
+    pub fn contents(&self) -> Contents {
+        self.unmasked_contents().with_masks(&self.view)
+    }
+
+    fn find_in_base(&self, id: u64) -> Option<Row> {
+        let (store, segments, recent) = (self.directory.store, &self.view.segments, &self.directory.cached.recent);
+        let first = recent.borrow().segment.min(segments.len());
+        let candidates = (first..segments.len()).chain(0..first).filter(|&at| segments[at].entry.ids.contains(&id));
+        candidates.into_iter().find_map(|at| {
+            let (entry, xmin) = (&segments[at].entry, segments[at].xmin);
+            let position = match store.header(entry).row_ids {
+                None => (id - entry.ids.start()) as usize,
+                Some(_) => store.read_few(entry, &[], |reader| reader.position(id))?,
+            };
+            (!self.view.is_masked(entry.address.id, position as u32)).then(|| {
+                recent.borrow_mut().segment = at;
+                Row { id, holder: Holder::Segment(entry.clone()), position, xmin, own_command: None }
+            })
+        })
+    }
+
+    /// With `is_ordered`, the row can only be in the tuple with the greatest key.
+    fn find_in_deltas(&self, id: u64, keys: impl Fn(u64) -> Keys, is_ordered: bool) -> Option<Row> {
+        let mut found = None;
+        for &generation in &self.generations {
+            self.directory.search(keys(generation), |tuple| {
+                let Some(row) = row_by_id(&tuple, id) else { return !is_ordered };
+                if self.sees(&tuple) {
+                    found = Some(row);
+                } else if let Some((_, standing)) = self.concurrent_writer(&tuple) {
+                    let (is_committed, speculation) = (standing == Standing::Committed, tuple.speculation());
+                    self.unseen.replace(Some(Unseen { row, tuple: tuple.tid(), is_committed, speculation }));
+                } else if row.own_command.is_some() {
+                    self.unseen.replace(Some(Unseen {
+                        row,
+                        tuple: tuple.tid(),
+                        is_committed: false,
+                        speculation: None,
+                    }));
+                }
+                false
+            });
+            if found.is_some() {
+                break;
+            }
+        }
+        found
+    }
+
+    fn find_in_small_runs(&self, id: u64) -> Option<Row> {
+        self.find_in_deltas(id, |generation| Kind::SmallRun.up_to(generation, id), true)
+    }
+
+    /// The row with this id, if the snapshot sees it written. A mark may have ended it.
+    pub fn find_id(&self, id: u64) -> Option<Row> {
+        self.unseen.take();
+        let fresh = || self.find_in_deltas(id, |generation| keys::fresh_segments_up_to(generation, id), true);
+        let first_format = || self.find_in_deltas(id, |generation| Kind::FirstFormatRow.of(generation), false);
+        (self.find_in_base(id).or_else(|| self.find_in_small_runs(id)))
+            .or_else(|| self.has_bulk.then(fresh)?)
+            .or_else(|| self.view.has_first_format_rows.then(first_format)?)
+    }
+
+    /// The transaction that has ended a row, if the snapshot sees that.
+    pub fn ender(&self, id: u64) -> Option<(TransactionId, Standing)> {
+        let mut ender = None;
+        let mut visit = |tuple: Tuple| {
+            let change = tuple.entry().into_change();
+            let ends_it = change.is_some_and(|own| own.act.ends_row() && own.mark.ids.rank(id).is_some());
+            if ends_it && self.sees(&tuple) {
+                ender = Some(tuple.insertion());
+            }
+            ender.is_none()
+        };
+        self.search(|generation| keys::row_marks(generation, id..=id), &mut visit);
+        if self.has_bulk {
+            self.search(|generation| Kind::WideMark.up_to(generation, id), &mut visit);
+        }
+        ender
+    }
+
+    /// Raises an error if the table's key has changed since the snapshot was taken.
+    pub fn require_current_key(&self) {
+        if self.view.state.sequence < self.directory.latest().state.rearranged {
+            serialization_failure("a concurrent change of key");
+        }
+    }
+
+    /// The ids and positions of the rows with a probe's key in a segment.
+    pub fn key_in_segment(
+        &self,
+        entry: &Arc<SegmentEntry>,
+        header: &Header,
+        fields: &[Field],
+        probes: &Probes,
+        probe: usize,
+    ) -> Vec<(u64, usize)> {
+        let rows = header.prefixes.narrow(&KeyBounds::of_row(&probes.keys, probe), entry.rows as usize);
+        if rows.is_empty() {
+            return Vec::new();
+        }
+        self.directory.store.read_few(entry, fields, |reader| {
+            let positions = probes.find_one(probe, reader, rows)?;
+            let unmasked = positions.filter(|&position| !self.view.is_masked(entry.address.id, position as u32));
+            unmasked.map(|at| Ok((reader.row_ids(&Rows::Range(at..at + 1))?[0].cast_unsigned(), at))).collect()
+        })
+    }
+
+    /// Visits the fresh segments that may matter, visible or not.
+    pub fn fresh_segments(&self, mut visit: impl FnMut(Arc<SegmentEntry>, Tuple)) {
+        if self.has_bulk {
+            self.search(
+                |generation| Kind::FreshSegment.of(generation),
+                |tuple| {
+                    if let Entry::Segment(entry) = tuple.entry() {
+                        visit(Arc::new(entry), tuple);
+                    }
+                    true
+                },
+            );
+        }
+    }
+
+    /// The live rows whose key, in storage, is that of a probe. `fields` are the key's. With `is_unique`, the search
+    /// ends at the first.
+    pub fn find_key(&self, fields: &[Field], probes: &Probes, probe: usize, is_unique: bool) -> Vec<Row> {
+        self.find_key_and_rivals(fields, probes, probe, is_unique, |_, _| ())
+    }
+
+    /// As [`Self::find_key`]. It also shows `rival` each small row with the key's hash that the snapshot is too old
+    /// for, and who wrote it.
+    pub fn find_key_and_rivals(
+        &self,
+        fields: &[Field],
+        probes: &Probes,
+        probe: usize,
+        is_unique: bool,
+        mut rival: impl FnMut(u64, TransactionId),
+    ) -> Vec<Row> {
+        self.require_current_key();
+        let (store, wanted) = (self.directory.store, key::stored_hash(&probes.keys, probe));
+        let found = RefCell::new(Vec::<Row>::new());
+        let is_done = || is_unique && !found.borrow().is_empty();
+        let has_key = |row: &Row| key::compare(&probes.keys, probe, &row.read(store, fields).columns, 0).is_eq();
+        let add_if_live = |id: u64, row: &dyn Fn() -> Option<Row>| {
+            if !is_done() && found.borrow().iter().all(|own| own.id != id) && self.ender(id).is_none() {
+                let row = row();
+                found.borrow_mut().extend(row);
+            }
+        };
+
+        self.search(
+            |generation| keys::rows_with_hash(generation, wanted),
+            |tuple| {
+                match tuple.entry() {
+                    Entry::Key { hash, id } if hash == wanted && self.sees(&tuple) => {
+                        add_if_live(id, &|| self.find_in_small_runs(id).filter(has_key));
+                    }
+                    Entry::Key { hash, id } if hash == wanted => {
+                        self.concurrent_writer(&tuple).inspect(|writer| rival(id, writer.0));
+                    }
+                    _ => {}
+                }
+                !is_done()
+            },
+        );
+        let bounds = KeyBounds::of_row(&probes.keys, probe);
+        for run in self.view.runs.iter().take_while(|_| !is_done()).map(|run| &self.view.segments[run.clone()]) {
+            let first = run.partition_point(|own| store.header(&own.entry).prefixes.is_before(&bounds));
+            let headers = run[first..].iter().map(|own| (own, store.header(&own.entry)));
+            for (segment, header) in headers.take_while(|own| !is_done() && !own.1.prefixes.is_after(&bounds)) {
+                for (id, position) in self.key_in_segment(&segment.entry, &header, fields, probes, probe) {
+                    let holder = || Holder::Segment(segment.entry.clone());
+                    add_if_live(id, &|| {
+                        Some(Row { id, holder: holder(), position, xmin: segment.xmin, own_command: None })
+                    });
+                }
+            }
+        }
+        if !is_done() {
+            self.fresh_segments(|entry, tuple| {
+                if !is_done() && self.sees(&tuple) {
+                    for (id, position) in self.key_in_segment(&entry, &store.header(&entry), fields, probes, probe) {
+                        add_if_live(id, &|| Some(row_in(&tuple, id, Holder::Segment(entry.clone()), position as u64)));
+                    }
+                }
+            });
+        }
+        if !is_done() && self.view.has_first_format_rows {
+            self.directory.search_visible(Kind::FirstFormatRow.all(), self.snapshot, |tuple| {
+                if let Entry::KeyedRow { hash, run } = tuple.entry()
+                    && hash == wanted
+                {
+                    add_if_live(run.first_id, &|| row_by_id(&tuple, run.first_id).filter(has_key));
+                }
+            });
+        }
+        found.into_inner()
+    }
+}
+
+impl Directory {
+    /// Searches every tuple, dead ones too, for a row that this transaction's snapshots may all have lost sight of.
+    pub fn dig_up(&self, id: u64) -> Option<Row> {
+        let mut found = None;
+        self.for_each(&Snapshot::any(), |tuple| {
+            if found.is_none() && !tuple.is_dead(transaction::horizon(self.store.table)) {
+                found = match tuple.entry() {
+                    Entry::Segment(entry) if entry.ids.contains(&id) => {
+                        let entry = Arc::new(entry);
+                        let position = self.store.read_many(&entry, &[], |reader| reader.position(id));
+                        position.map(|position| row_in(&tuple, id, Holder::Segment(entry), position as u64))
+                    }
+                    _ => row_by_id(&tuple, id),
+                };
+            }
+        });
+        found
+    }
+}

@@ -1,0 +1,118 @@
+//! Opens segments, and remembers what has been parsed of them. They are immutable and their ids are never used again,
+//! so nothing here is ever stale.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use doric_columns::directory::SegmentEntry;
+use doric_columns::segment::Header;
+use doric_columns::{Chunks, Error, Field, Part, PartReader};
+use foldhash::HashMap;
+
+use super::pages::{Returns, SegmentPages};
+use super::{Location, Store};
+
+/// What each of the two caches may hold.
+const CACHE_BYTES: usize = 32 << 20;
+/// About what a column's parsed description takes, and what row ids take once they are sorted.
+const CHUNK_BYTES: usize = 6 << 10;
+const BYTES_PER_ID: usize = 2;
+
+/// When it is full, arbitrary entries make room.
+struct Cache<T> {
+    entries: HashMap<u64, (T, usize)>,
+    bytes: usize,
+}
+
+thread_local! {
+    static HEADERS: RefCell<Cache<Arc<Header>>> = RefCell::new(Cache::new());
+    static CHUNKS: RefCell<Cache<Rc<Chunks>>> = RefCell::new(Cache::new());
+}
+
+impl<T: Clone> Cache<T> {
+    fn new() -> Self {
+        Self { entries: HashMap::default(), bytes: 0 }
+    }
+
+    fn get(&self, segment: u64) -> Option<T> {
+        self.entries.get(&segment).map(|entry| entry.0.clone())
+    }
+
+    fn put(&mut self, segment: u64, value: T, bytes: usize) -> T {
+        if self.bytes + bytes > CACHE_BYTES {
+            self.entries.retain(|_, _| fastrand::u8(..4) > 0);
+            self.bytes = self.entries.values().map(|entry| entry.1).sum();
+        }
+        self.bytes += bytes;
+        self.entries.insert(segment, (value.clone(), bytes));
+        value
+    }
+}
+
+/// Frees what is remembered of a segment that compaction has replaced.
+pub(super) fn forget(segment: u64) {
+    CHUNKS.with_borrow_mut(|chunks| chunks.bytes -= chunks.entries.remove(&segment).map_or(0, |entry| entry.1));
+}
+
+impl Store {
+    pub fn header(self, entry: &Arc<SegmentEntry>) -> Arc<Header> {
+        let address = &entry.address;
+        HEADERS.with_borrow(|headers| headers.get(address.id)).unwrap_or_else(|| {
+            let pages = SegmentPages::new(self, entry.clone(), Returns::default());
+            let header = Header::read(address, &pages).and_then(|header| match header.rows == entry.rows {
+                true => Ok(Arc::new(header)),
+                false => Err(Error::Malformed("a segment's header differs from its directory entry")),
+            });
+            let header = header.unwrap_or_else(|error| self.fail(Location::in_segment(entry, &error), &error));
+            let bytes = (address.header.end - address.header.start) as usize;
+            HEADERS.with_borrow_mut(|headers| headers.put(address.id, header, bytes))
+        })
+    }
+
+    pub(super) fn open_segment(self, entry: &Arc<SegmentEntry>, returns: Returns) -> Part {
+        Part::Segment {
+            address: entry.address.clone(),
+            header: self.header(entry),
+            first_id: *entry.ids.start(),
+            pages: Box::new(SegmentPages::new(self, entry.clone(), returns)),
+        }
+    }
+
+    fn read_with<R>(
+        self,
+        entry: &Arc<SegmentEntry>,
+        chunks: &Chunks,
+        fields: &[Field],
+        work: impl FnOnce(&PartReader) -> doric_columns::Result<R>,
+    ) -> R {
+        let outcome = self.open_segment(entry, Returns::default()).read_with(chunks, fields, work);
+        outcome.unwrap_or_else(|error| self.fail(Location::in_segment(entry, &error), &error))
+    }
+
+    /// Runs `work` on a segment, and raises the error for any damage that it meets.
+    pub fn read_many<R>(
+        self,
+        entry: &Arc<SegmentEntry>,
+        fields: &[Field],
+        work: impl FnOnce(&PartReader) -> doric_columns::Result<R>,
+    ) -> R {
+        self.read_with(entry, &Chunks::default(), fields, work)
+    }
+
+    /// As [`Self::read_many`], for so few rows that parsing the columns' descriptions would be most of the work.
+    pub fn read_few<R>(
+        self,
+        entry: &Arc<SegmentEntry>,
+        fields: &[Field],
+        work: impl FnOnce(&PartReader) -> doric_columns::Result<R>,
+    ) -> R {
+        let chunks = CHUNKS.with_borrow(|chunks| chunks.get(entry.address.id)).unwrap_or_else(|| {
+            let header = self.header(entry);
+            let ids = header.row_ids.as_ref().map_or(0, |_| BYTES_PER_ID * header.rows as usize);
+            let bytes = header.columns.len() * CHUNK_BYTES + ids;
+            CHUNKS.with_borrow_mut(|chunks| chunks.put(entry.address.id, Rc::default(), bytes))
+        });
+        self.read_with(entry, &chunks, fields, work)
+    }
+}

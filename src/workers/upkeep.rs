@@ -1,0 +1,53 @@
+//! The steps of upkeep that a worker and a writer share.
+
+use pgrx::pg_sys::{self, VacOptValue};
+
+use crate::pg::relation::{Lock, OpenRelation};
+use crate::pg::snapshot::Snapshot;
+use crate::store::compaction::Compaction;
+use crate::store::{Directory, Store};
+use crate::write::definition::Definition;
+
+/// A smaller directory keeps its empty pages, since giving them back stops the table's users for a moment.
+const TRUNCATED_FROM_BLOCKS: u32 = 4096;
+/// The steps of merging that a writer takes for each fold.
+const WRITER_MERGE_STEPS: usize = 2;
+
+/// Returns false if somebody else is vacuuming it.
+pub fn vacuum_directory(store: Store, may_truncate: bool) -> bool {
+    let Some(directory) = OpenRelation::open_if_free(store.table.class().reltoastrelid, Lock::Maintenance) else {
+        return false;
+    };
+    let truncates = may_truncate && directory.blocks() >= TRUNCATED_FROM_BLOCKS;
+    let mut parameters = pg_sys::VacuumParams {
+        options: pg_sys::VACOPT_VACUUM,
+        freeze_min_age: -1,
+        freeze_table_age: -1,
+        multixact_freeze_min_age: -1,
+        multixact_freeze_table_age: -1,
+        log_min_duration: -1,
+        index_cleanup: VacOptValue::VACOPTVALUE_ENABLED,
+        truncate: if truncates { VacOptValue::VACOPTVALUE_ENABLED } else { VacOptValue::VACOPTVALUE_DISABLED },
+        nworkers: -1,
+        ..Default::default()
+    };
+    // SAFETY: the relation is open, with VACUUM's lock.
+    unsafe { pg_sys::table_relation_vacuum(directory.raw(), &raw mut parameters, std::ptr::null_mut()) };
+    true
+}
+
+/// What a writer does at its commit, under the compaction lock.
+pub fn catch_up(store: Store) {
+    let (snapshot, definition) = (Snapshot::latest(), Definition::of(store.table));
+    vacuum_directory(store, false);
+    let directory = Directory::open(store, Lock::Write);
+    let mut compaction = Compaction::begin(&directory, &definition.layout, &snapshot);
+    compaction.seal();
+    compaction.fold();
+    compaction.finish();
+    for _ in 0..WRITER_MERGE_STEPS {
+        let mut compaction = Compaction::begin(&directory, &definition.layout, &snapshot);
+        compaction.merge_step();
+        compaction.finish();
+    }
+}

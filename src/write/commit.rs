@@ -1,0 +1,131 @@
+//! Stores a merged batch, key by key as far as no other transaction has come between. The rest is merged again.
+//!
+//! A stored row is won by marking it. A new key is won by a ticket, or in segments by being published and then found
+//! to have no rival. A published row that has lost is deleted at once, before anyone is waited for.
+
+use doric_columns::directory::{Act, Entry, Mode, Place, RowChange};
+use doric_columns::key;
+use doric_columns::segment::Encoded;
+use foldhash::HashSet;
+
+use super::definition::Definition;
+use super::keyed::{Merged, REPLACE};
+use super::lookup::Lookup;
+use super::small::SmallRows;
+use crate::pg::locks::{Purpose, TableLock};
+use crate::pg::snapshot::Snapshot;
+use crate::rows::{Marker, serializable};
+use crate::shared::{Spot, Topic};
+use crate::store::reader::Reader;
+use crate::store::{Directory, RunEnd, Stamp};
+
+pub enum Form {
+    Small(SmallRows),
+    Segments(Vec<Encoded>),
+}
+
+pub struct Commit<'a> {
+    pub directory: &'a Directory,
+    pub definition: &'a Definition,
+    pub stamp: Stamp,
+    /// Row `i` gets this id plus `i`.
+    pub first_id: u64,
+}
+
+impl Commit<'_> {
+    /// Stores rows that need no merge.
+    pub fn write(&self, form: &Form) {
+        match form {
+            Form::Small(small) => small.write(self.directory, self.stamp, self.first_id, |_| true),
+            Form::Segments(segments) => self.directory.append_segments(
+                &mut RunEnd { run: self.first_id, next_ordinal: 0 },
+                segments,
+                self.stamp,
+            ),
+        };
+    }
+
+    /// Returns whether each of the merged rows was stored, and how many of those replaced one.
+    pub fn write_merged(&self, form: &Form, merged: &mut Merged) -> (Vec<bool>, usize) {
+        let (table, mut is_stored) = (self.directory.store.table, vec![true; merged.rows.rows]);
+        let mut marker = Marker::new(merged.since.clone());
+        match form {
+            Form::Small(small) => {
+                self.mark_stored_rows(&mut marker, merged, &mut is_stored);
+                self.take_keys(merged, &mut is_stored);
+                small.write(self.directory, self.stamp, self.first_id, |row| is_stored[row]);
+            }
+            // Two batches that checked at once would both give way, and then wait for each other.
+            Form::Segments(_) => TableLock::exclusive(table.oid(), Purpose::Publishing).during(|| {
+                self.write(form);
+                self.check_new_keys(merged, &mut is_stored);
+                self.mark_stored_rows(&mut marker, merged, &mut is_stored);
+                let delete = |id| RowChange { place: Place { id, position: None }, act: Act::Delete, successor: None };
+                let lost: Vec<_> =
+                    (self.first_id..).zip(&is_stored).filter(|row| !row.1).map(|row| delete(row.0)).collect();
+                marker.write_claimed(self.directory, self.stamp, &lost);
+            }),
+        }
+        let won = merged.writes.iter().filter(|write| write.row.is_some_and(|row| is_stored[row as usize]));
+        let replaced = won.clone().filter_map(|write| Some(write.stored?.id));
+        let hashes = won.map(|write| key::stored_hash(&merged.probes.keys, write.probe as usize));
+        serializable::wrote(table, replaced.clone(), hashes);
+        let replaced = replaced.count();
+        (is_stored, replaced)
+    }
+
+    fn mark_stored_rows(&self, marker: &mut Marker, merged: &mut Merged, is_stored: &mut [bool]) {
+        let change = |(at, write): (usize, &super::keyed::KeyWrite)| {
+            let successor = write.row.map(|row| self.first_id + u64::from(row));
+            let act = successor.map_or(Act::Lock(Mode::NoKeyUpdate), |_| REPLACE);
+            Some((at, RowChange { place: write.stored?, act, successor }))
+        };
+        let (writes, changes): (Vec<usize>, Vec<RowChange>) =
+            merged.writes.iter().enumerate().filter_map(change).unzip();
+        for (refused, blocker) in marker.try_all(self.directory, self.stamp, &changes) {
+            merged.writes[writes[refused]].row.inspect(|&row| is_stored[row as usize] = false);
+            merged.defer(writes[refused], blocker);
+        }
+    }
+
+    fn take_keys(&self, merged: &mut Merged, is_stored: &mut [bool]) {
+        for at in 0..merged.writes.len() {
+            let write = merged.writes[at];
+            let Some(row) = write.row.map(|row| row as usize).filter(|&row| is_stored[row]) else { continue };
+            let (id, ticket) = (self.first_id + row as u64, merged.tickets.get(write.probe as usize));
+            if write.stored.is_some() {
+                let hash = key::stored_hash(&merged.probes.keys, write.probe as usize);
+                self.directory.insert(&Entry::Key { hash, id }, self.stamp);
+            } else if !ticket.is_some_and(|ticket| ticket.redeem(self.directory, self.stamp, id)) {
+                is_stored[row] = false;
+                merged.defer(at, None);
+            }
+        }
+    }
+
+    /// Once the short locks have been waited out, whoever has taken one of the keys can be seen, and whoever has not
+    /// will see us.
+    fn check_new_keys(&self, merged: &mut Merged, is_stored: &mut [bool]) {
+        if merged.writes.iter().all(|write| write.stored.is_some()) {
+            return;
+        }
+        self.directory.spot(Topic::Loads).raise();
+        Spot::wait_for_all();
+        if self.directory.spot(Topic::Keys).raise() == merged.key_count {
+            return;
+        }
+        let (snapshot, own) = (Snapshot::latest(), self.first_id..self.first_id + is_stored.len() as u64);
+        let lookup = Lookup::run_with_rivals(&Reader::new(self.directory, &snapshot), self.definition, &merged.probes);
+        let known: HashSet<u64> = merged.known.iter().copied().collect();
+        let others =
+            lookup.found.iter().filter(|found| !own.contains(&found.place.id) && !known.contains(&found.place.id));
+        let taken: HashSet<u32> = others.map(|found| found.probe).chain(lookup.rivals.keys().copied()).collect();
+        for at in 0..merged.writes.len() {
+            let write = merged.writes[at];
+            if let Some(row) = write.row.filter(|_| write.stored.is_none() && taken.contains(&write.probe)) {
+                is_stored[row as usize] = false;
+                merged.defer(at, None);
+            }
+        }
+    }
+}
