@@ -21,7 +21,7 @@ def test_tables_counts_rows_and_runs(session: Session, model: Model) -> None:
     stored = summary(session)
     assert (stored.rows, stored.deleted_rows) == (3020 - superseded, superseded)
     # A table that merges keeps each small row by itself, to find it by its key.
-    assert (stored.segments, stored.small_runs) == (1, 1 if model is Model.DUPLICATE else 20)
+    assert (stored.segments, stored.small_runs) == (1, 1)
     assert stored.bytes > empty.bytes
 
 

@@ -213,13 +213,14 @@ impl Marker {
                 (Verdict::Wait { .. } | Verdict::Ended(_), _) => {}
                 (Verdict::Free { held, .. }, _) if is_redundant(row.act, *held) => {}
                 (Verdict::Free { update: Some(Hold { standing: Standing::Committed, .. }), .. }, _) => {}
-                (Verdict::Free { .. }, Some(pending)) => {
+                (Verdict::Free { held, .. }, Some(pending)) => {
+                    let row = with_lock(row, *held);
                     pending.claims.add(row.place.id, row.act);
                     pending.rows.push(row);
                 }
-                (Verdict::Free { sharers, .. }, None) => {
+                (Verdict::Free { sharers, held, .. }, None) => {
                     pass_on(directory, stamp, row, sharers);
-                    self.write(directory, stamp, vec![row]);
+                    self.write(directory, stamp, vec![with_lock(row, *held)]);
                 }
             }
             verdict
@@ -232,14 +233,14 @@ impl Marker {
         directory: &Directory,
         stamp: Stamp,
         rows: &[RowChange],
-        mut keeps: impl FnMut(&mut Self, usize) -> bool,
+        mut keeps: impl FnMut(&mut Self, usize) -> Option<RowChange>,
     ) {
         let (mut order, window) = ((0..rows.len()).collect::<Vec<_>>(), |at: &usize| rows[*at].place.id / WINDOW);
         order.sort_unstable_by_key(window);
         for indexes in order.chunk_by(|a, b| window(a) == window(b)) {
             crate::pg::check_for_interrupts();
             directory.spot(Topic::Window(window(&indexes[0]))).locked(|| {
-                let kept = indexes.iter().filter(|&&at| keeps(self, at)).map(|&at| rows[at]).collect();
+                let kept = indexes.iter().filter_map(|&at| keeps(self, at)).collect();
                 self.write(directory, stamp, kept);
             });
         }
@@ -257,11 +258,11 @@ impl Marker {
             match marker.judge(directory, rows[at].place.id, rows[at].act) {
                 Verdict::Free { held, sharers, .. } => {
                     pass_on(directory, stamp, rows[at], &sharers);
-                    !is_redundant(rows[at].act, held)
+                    (!is_redundant(rows[at].act, held)).then(|| with_lock(rows[at], held))
                 }
                 verdict => {
                     refused.push((at, if let Verdict::Wait { xid, .. } = verdict { Some(xid) } else { None }));
-                    false
+                    None
                 }
             }
         });
@@ -280,7 +281,7 @@ impl Marker {
                     &sharers_among(holds.iter().filter(|hold| hold.standing == Standing::Running)),
                 );
             }
-            true
+            Some(rows[at])
         });
     }
 }
@@ -294,6 +295,12 @@ fn sharers_among<'a>(holds: impl Iterator<Item = &'a Hold>) -> Vec<TransactionId
     sharers.sort_unstable_by_key(|xid| xid.into_inner());
     sharers.dedup();
     sharers
+}
+
+/// An update keeps the strongest lock that its transaction has on the row.
+fn with_lock(row: RowChange, held: Option<Mode>) -> RowChange {
+    let is_stronger = matches!(row.act, Act::Update { .. }) && held == Some(Mode::Update);
+    RowChange { act: if is_stronger { Act::Update { changes_key: true } } else { row.act }, ..row }
 }
 
 fn is_redundant(act: Act, held: Option<Mode>) -> bool {

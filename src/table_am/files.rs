@@ -5,7 +5,7 @@ use doric_columns::directory::keys::Kind;
 use pgrx::pg_sys;
 
 use super::store;
-use crate::pg::relation::Lock;
+use crate::pg::relation::{Lock, OpenRelation};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{self, guard};
 use crate::store::reader::Reader;
@@ -34,11 +34,12 @@ unsafe extern "C-unwind" fn directory_method(_relation: pg_sys::Relation) -> pg_
     pg_sys::HEAP_TABLE_AM_OID
 }
 
-/// The files stay the same, so PostgreSQL invalidates nothing.
+/// The files stay the same, so PostgreSQL invalidates nothing. It rebuilds the indexes before it empties the directory.
 unsafe extern "C-unwind" fn truncate(relation: pg_sys::Relation) {
     // SAFETY: the relation is the callback's.
     guard(|| unsafe {
         pg_sys::RelationTruncate(relation, 0);
+        pg_sys::heap_truncate_one_rel(OpenRelation::open((*(*relation).rd_rel).reltoastrelid, Lock::Exclusive).raw());
         cache::forget((*relation).rd_id);
     })
 }
