@@ -158,7 +158,7 @@ impl Lookup {
         };
         match &mut self.some_columns {
             Some((fields, filler)) => {
-                slot.fill(filler, row.read(store, fields).columns.iter().map(|column| column.get(0)));
+                slot.fill(filler, row.scalars(store, fields).iter().map(Scalar::as_value));
                 slot.identify(store.table.oid(), Some(row.id));
             }
             None => crate::table_am::slot::store(store, &fetch::values(&directory, row), slot),

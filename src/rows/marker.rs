@@ -72,6 +72,11 @@ impl Pending {
         Some(Self { claims, rows: Vec::new() })
     }
 
+    fn add(&mut self, row: RowChange) {
+        self.claims.add(row.place.id, row.act);
+        self.rows.push(row);
+    }
+
     pub fn is_full(&self) -> bool {
         self.rows.len() >= claims::CAPACITY
     }
@@ -199,24 +204,41 @@ impl Marker {
         known.filter(|count| **count == before).into_iter().for_each(|count| *count += 1);
     }
 
+    fn claim_if_unmarked(&self, directory: &Directory, row: RowChange, pending: &mut Pending) -> bool {
+        let (id, window) = (row.place.id, row.place.id / WINDOW);
+        let known = self.windows.get(&window).and_then(|own| own.known.as_ref());
+        let mut is_free = known.is_some_and(|own| {
+            own.0 == directory.spot(Topic::Window(window)).count() && !own.1[(id % WINDOW) as usize]
+        });
+        claims::on_row(directory.store.table.oid(), id, |_| is_free = false);
+        // A claim is withdrawn after its window's counter is raised, which needs the lock that we hold.
+        is_free.then(|| pending.add(row)).is_some()
+    }
+
     /// Marks or claims a row, if it is free.
     pub fn try_one(
         &mut self,
         directory: &Directory,
         stamp: Stamp,
         row: RowChange,
-        pending: Option<&mut Pending>,
+        mut pending: Option<&mut Pending>,
     ) -> Verdict {
-        directory.spot(Topic::Window(row.place.id / WINDOW)).locked(|| {
+        // A claim in a window whose marks are known needs no relation.
+        let spot = directory.spot(Topic::Window(row.place.id / WINDOW));
+        if let Some(pending) = pending.as_deref_mut()
+            && spot.locked(|| self.claim_if_unmarked(directory, row, pending))
+        {
+            return Verdict::Free { held: None, update: None, sharers: Vec::new() };
+        }
+        directory.open_now();
+        spot.locked(|| {
             let verdict = self.judge(directory, row.place.id, row.act);
             match (&verdict, pending) {
                 (Verdict::Wait { .. } | Verdict::Ended(_), _) => {}
                 (Verdict::Free { held, .. }, _) if is_redundant(row.act, *held) => {}
                 (Verdict::Free { update: Some(Hold { standing: Standing::Committed, .. }), .. }, _) => {}
                 (Verdict::Free { held, .. }, Some(pending)) => {
-                    let row = with_lock(row, *held);
-                    pending.claims.add(row.place.id, row.act);
-                    pending.rows.push(row);
+                    pending.add(with_lock(row, *held));
                 }
                 (Verdict::Free { sharers, held, .. }, None) => {
                     pass_on(directory, stamp, row, sharers);
@@ -237,6 +259,7 @@ impl Marker {
     ) {
         let (mut order, window) = ((0..rows.len()).collect::<Vec<_>>(), |at: &usize| rows[*at].place.id / WINDOW);
         order.sort_unstable_by_key(window);
+        directory.open_now();
         for indexes in order.chunk_by(|a, b| window(a) == window(b)) {
             crate::pg::check_for_interrupts();
             directory.spot(Topic::Window(window(&indexes[0]))).locked(|| {

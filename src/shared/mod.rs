@@ -97,8 +97,10 @@ pub enum Topic {
     Structure,
     /// New keys in segments.
     Loads,
-    /// All writes of keys.
+    /// New keys.
     Keys,
+    /// Every delta.
+    Deltas,
     /// Writes of the key with this hash.
     Key(u64),
     /// Marks in this window of row ids.
@@ -121,6 +123,7 @@ impl Spot {
             Topic::Structure => hash(0) % (FOR_TABLES / 2),
             Topic::Loads => hash(1) % (FOR_TABLES / 2),
             Topic::Keys => FOR_TABLES / 2 + hash(0) % (FOR_TABLES / 2),
+            Topic::Deltas => FOR_TABLES / 2 + hash(1) % (FOR_TABLES / 2),
             Topic::Key(detail) | Topic::Window(detail) => FOR_TABLES + hash(detail) % (COUNTERS - FOR_TABLES),
         })
     }

@@ -4,7 +4,7 @@
 //! dumps or publishes it. Tuples are only inserted and deleted. They are read under no MVCC snapshot, and tested
 //! afterwards, so that SERIALIZABLE takes no predicate lock on them.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::ptr::null_mut;
 use std::rc::Rc;
 
@@ -18,7 +18,7 @@ use super::{Location, Store};
 use crate::datum::{Codec, DatumBuffer};
 use crate::pg::error::serialization_failure;
 use crate::pg::memory::Context;
-use crate::pg::relation::{Lock, OpenRelation};
+use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction::{self, Standing};
 use crate::pg::{self};
@@ -60,9 +60,9 @@ pub struct Directory {
     pub cached: Rc<Cached>,
     idle_scan: Cell<Option<Scan>>,
     memory: Context,
-    /// Two only during REINDEX CONCURRENTLY.
-    indexes: Vec<OpenRelation>,
-    pub heap: OpenRelation,
+    lock: Lock,
+    /// The heap and its index, opened when they are first needed. There are two during REINDEX CONCURRENTLY.
+    relations: OnceCell<(OpenRelation, Vec<OpenRelation>)>,
 }
 
 /// The key's halves, such that the index on `(oid, int4)` sorts them as the key.
@@ -163,13 +163,29 @@ impl<'a> Tuple<'a> {
 impl Directory {
     /// The current memory context must outlive it.
     pub fn open(store: Store, lock: Lock) -> Self {
-        let oid = store.table.class().reltoastrelid;
-        if oid == pg_sys::InvalidOid {
-            store.fail(Location::Unknown, &Error::Malformed("the table has no directory"));
-        }
-        let heap = OpenRelation::open(oid, lock);
-        let (indexes, memory) = (heap.indexes(lock), Context::current());
-        Self { store, cached: store.cached(), idle_scan: Cell::new(None), memory, indexes, heap }
+        let (idle_scan, memory, relations) = (Cell::new(None), Context::current(), OnceCell::new());
+        Self { store, cached: store.cached(), idle_scan, memory, lock, relations }
+    }
+
+    fn relations(&self) -> &(OpenRelation, Vec<OpenRelation>) {
+        self.relations.get_or_init(|| {
+            let oid = self.store.table.class().reltoastrelid;
+            if oid == pg_sys::InvalidOid {
+                self.store.fail(Location::Unknown, &Error::Malformed("the table has no directory"));
+            }
+            let heap = OpenRelation::open(oid, self.lock);
+            let indexes = heap.indexes(self.lock);
+            (heap, indexes)
+        })
+    }
+
+    /// Opening may wait for a lock, so it must come before a short lock is taken.
+    pub fn open_now(&self) {
+        self.relations();
+    }
+
+    pub fn heap(&self) -> Relation {
+        *self.relations().0
     }
 
     pub fn spot(&self, topic: Topic) -> Spot {
@@ -178,7 +194,7 @@ impl Directory {
 
     fn indexes_where(&self, test: fn(&pg_sys::FormData_pg_index) -> bool) -> impl Iterator<Item = pg_sys::Relation> {
         // SAFETY: an open index has its catalog row.
-        self.indexes.iter().map(|index| index.raw()).filter(move |&index| test(unsafe { &*(*index).rd_index }))
+        self.relations().1.iter().map(|index| index.raw()).filter(move |&index| test(unsafe { &*(*index).rd_index }))
     }
 
     /// Visits every tuple that `snapshot` sees, without the index.
@@ -186,7 +202,7 @@ impl Directory {
         // SAFETY: the scan is ended before the relation closes, and each tuple is used only until the next.
         unsafe {
             let scan =
-                pg_sys::table_beginscan_strat(self.heap.raw(), Snapshot::any().raw(), 0, null_mut(), false, false);
+                pg_sys::table_beginscan_strat(self.heap().raw(), Snapshot::any().raw(), 0, null_mut(), false, false);
             while let Some(raw) = pg_sys::heap_getnext(scan, pg_sys::ScanDirection::ForwardScanDirection).as_ref() {
                 let tuple =
                     Tuple { store: self.store, raw, buffer: (*scan.cast::<pg_sys::HeapScanDescData>()).rs_cbuf };
@@ -202,7 +218,7 @@ impl Directory {
         let Some(index) = self.indexes_where(|index| index.indisvalid).next() else {
             self.store.fail(Location::Unknown, &Error::Malformed("the directory has no valid index"));
         };
-        let (heap, snapshot_type) = (self.heap.raw(), pg_sys::SnapshotType::SNAPSHOT_NON_VACUUMABLE);
+        let (heap, snapshot_type) = (self.heap().raw(), pg_sys::SnapshotType::SNAPSHOT_NON_VACUUMABLE);
         // SAFETY: the relations are open, and the snapshot lasts as long as the scan.
         self.memory.run(|| unsafe {
             let vistest = pg_sys::GlobalVisTestFor(heap);
@@ -291,7 +307,7 @@ impl Directory {
         let (mut raw, mut buffer) = (pg_sys::HeapTupleData { t_self: tid, ..Default::default() }, 0);
         // SAFETY: the tuple is used only while its buffer is pinned.
         unsafe {
-            pg_sys::heap_fetch(self.heap.raw(), Snapshot::any().raw(), &raw mut raw, &raw mut buffer, false).then(
+            pg_sys::heap_fetch(self.heap().raw(), Snapshot::any().raw(), &raw mut raw, &raw mut buffer, false).then(
                 || {
                     let result = visit(Tuple { store: self.store, raw: &raw, buffer });
                     pg_sys::ReleaseBuffer(buffer);
@@ -320,7 +336,7 @@ impl Directory {
         let mut values = [high, low, bytes.unwrap_or(Datum::null())];
         // SAFETY: the values have the types of a TOAST relation's three columns.
         unsafe {
-            let tuple = pg_sys::heap_form_tuple(self.heap.descriptor().raw(), values.as_ptr(), [false; 3].as_ptr());
+            let tuple = pg_sys::heap_form_tuple(self.heap().descriptor().raw(), values.as_ptr(), [false; 3].as_ptr());
             let result = store(tuple, &mut values);
             pg_sys::heap_freetuple(tuple);
             result
@@ -337,7 +353,7 @@ impl Directory {
                 let link = &mut (*(*tuple).t_data).t_ctid;
                 pgrx::itemptr::item_pointer_set_all(link, token, pg_sys::SpecTokenOffsetNumber as u16);
             }
-            let (heap, tid) = (self.heap.raw(), &raw mut (*tuple).t_self);
+            let (heap, tid) = (self.heap().raw(), &raw mut (*tuple).t_self);
             pg_sys::heap_insert(heap, tuple, stamp.command, options as i32, null_mut());
             for index in self.indexes_where(|index| index.indisready) {
                 let (nulls, unchecked) = (&mut [false; 2], pg_sys::IndexUniqueCheck::UNIQUE_CHECK_NO);
@@ -359,6 +375,7 @@ impl Directory {
             self.spot(Topic::Structure).raise();
         }
         if let Author::Writer { .. } = stamp.author {
+            self.spot(Topic::Deltas).raise();
             super::generation::count_delta(self.store.table.oid());
         }
         tid
@@ -366,14 +383,14 @@ impl Directory {
 
     pub fn end_speculation(&self, mut tid: ItemPointerData) {
         // SAFETY: the relation is open for writing, and the function checks the tuple.
-        unsafe { pg_sys::heap_finish_speculative(self.heap.raw(), &raw mut tid) };
+        unsafe { pg_sys::heap_finish_speculative(self.heap().raw(), &raw mut tid) };
     }
 
     pub fn delete(&self, mut tid: ItemPointerData, command: pg_sys::CommandId) {
         let mut failure = pg_sys::TM_FailureData::default();
         // SAFETY: the relation is open for writing.
         let result = unsafe {
-            pg_sys::heap_delete(self.heap.raw(), &raw mut tid, command, null_mut(), true, &raw mut failure, false)
+            pg_sys::heap_delete(self.heap().raw(), &raw mut tid, command, null_mut(), true, &raw mut failure, false)
         };
         // Those who delete exclude each other, so only a snapshot from before the last one's commit gets here.
         if result != pg_sys::TM_Result::TM_Ok {

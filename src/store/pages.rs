@@ -1,13 +1,15 @@
 //! Reads and writes the pages of segments, through shared buffers.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Range;
 use std::ptr::null_mut;
+use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::thread::ThreadId;
 
 use doric_columns::directory::SegmentEntry;
 use doric_columns::page::{CONTENT, Pages};
+use doric_columns::simd;
 use doric_exec::threads::lock;
 use pgrx::pg_sys::{self, Buffer, ReadBufferMode};
 
@@ -16,6 +18,20 @@ use crate::pg::{unless_unwinding, version};
 
 pub const PAGE_HEADER: usize = pg_sys::BLCKSZ as usize - CONTENT;
 const _: () = assert!(PAGE_HEADER == std::mem::offset_of!(pg_sys::PageHeaderData, pd_linp), "doric needs 8 kB blocks");
+
+/// # Safety
+/// The buffer stays pinned for `'a`.
+unsafe fn content_of<'a>(buffer: Buffer) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        // For a shared buffer this is `BufferGetPage`, without the cost of a guarded call.
+        let page = match usize::try_from(buffer) {
+            Ok(shared) => pg_sys::BufferBlocks.add((shared - 1) * pg_sys::BLCKSZ as usize),
+            Err(_) => pg_sys::BufferGetPage(buffer),
+        };
+        std::slice::from_raw_parts(page.cast::<u8>().add(PAGE_HEADER), CONTENT)
+    }
+}
 
 /// One buffer pin. It must not outlive its resource owner, so it is never kept between calls from the executor.
 pub struct Pinned(pub Buffer);
@@ -36,7 +52,7 @@ impl Pinned {
     /// What follows the page header. It may change unless the page is a segment's or is locked.
     pub fn content(&self) -> &[u8] {
         // SAFETY: the pin keeps the page in place.
-        unsafe { std::slice::from_raw_parts(pg_sys::BufferGetPage(self.0).cast::<u8>().add(PAGE_HEADER), CONTENT) }
+        unsafe { content_of(self.0) }
     }
 
     /// Runs `work` under the buffer's lock, taken in the given mode.
@@ -190,5 +206,89 @@ impl Drop for SegmentPages {
         } else {
             lock(&self.returns.0).extend(pins);
         }
+    }
+}
+
+/// For each page of a segment, the buffer in which it last passed its check, or zero.
+pub type SoundBuffers = Rc<[Cell<Buffer>]>;
+
+/// A few pages of a segment, for the backend thread. Finding and checking a page cost more than reading a value from
+/// it, so both are skipped while it is still in the buffer where it was checked.
+pub struct FewPages {
+    store: Store,
+    entry: Arc<SegmentEntry>,
+    sound: SoundBuffers,
+    pins: RefCell<Vec<(usize, Pinned)>>,
+    /// For when pins are scarce.
+    others: OnceCell<SegmentPages>,
+}
+
+// SAFETY: `Store::read_few` makes it and drops it, and lends it to no other thread.
+unsafe impl Send for FewPages {}
+
+impl FewPages {
+    const MAX_PINS: usize = 40;
+    /// One visit in this many goes the usual way, which keeps the page from being evicted.
+    const COUNTED_VISITS: u8 = 16;
+
+    pub fn new(store: Store, entry: Arc<SegmentEntry>, sound: SoundBuffers) -> Self {
+        let room = if store.table.is_temporary() { 0 } else { Self::MAX_PINS.min(version::spare_pins() as usize) };
+        Self { store, entry, sound, pins: RefCell::new(Vec::with_capacity(room)), others: OnceCell::new() }
+    }
+
+    fn buffer(&self, page: usize) -> Option<Buffer> {
+        self.pins.borrow().iter().rfind(|pin| pin.0 == page).map(|pin| pin.1.0)
+    }
+
+    fn pin(&self, page: usize) -> Option<Buffer> {
+        let mut pins = self.pins.borrow_mut();
+        let (block, buffer) =
+            (self.entry.block(page).filter(|_| pins.len() < pins.capacity())?, self.sound[page].get());
+        // SAFETY: the table is open. The call pins the buffer if it holds the block.
+        let is_there = buffer != 0
+            && fastrand::u8(..Self::COUNTED_VISITS) > 0
+            && unsafe {
+                pg_sys::ReadRecentBuffer(
+                    (*self.store.table.raw()).rd_locator,
+                    pg_sys::ForkNumber::MAIN_FORKNUM,
+                    block,
+                    buffer,
+                )
+            };
+        pins.push((page, if is_there { Pinned(buffer) } else { Pinned::read(self.store, block) }));
+        pins.last().map(|pin| pin.1.0)
+    }
+}
+
+impl Pages for FewPages {
+    fn content(&self, page: usize) -> &[u8] {
+        match self.buffer(page).or_else(|| self.pin(page)) {
+            // SAFETY: the pin lasts until `self` is dropped.
+            Some(buffer) => unsafe { content_of(buffer) },
+            None => self
+                .others
+                .get_or_init(|| SegmentPages::new(self.store, self.entry.clone(), Returns::default()))
+                .content(page),
+        }
+    }
+
+    fn fetch(&self, _: Range<usize>) {}
+
+    fn prefetch(&self, page: usize, offset: usize) {
+        if let Some(buffer) = self.sound.get(page).and_then(|buffer| usize::try_from(buffer.get()).ok()?.checked_sub(1))
+        {
+            // SAFETY: both arrays are set before any backend starts. Whatever the buffer holds now, nothing is read.
+            let (blocks, descriptors) = unsafe { (pg_sys::BufferBlocks, pg_sys::BufferDescriptors) };
+            simd::prefetch(descriptors.wrapping_add(buffer));
+            simd::prefetch(blocks.wrapping_add(buffer * pg_sys::BLCKSZ as usize + PAGE_HEADER + offset));
+        }
+    }
+
+    fn is_known_sound(&self, page: usize) -> bool {
+        self.buffer(page) == Some(self.sound[page].get())
+    }
+
+    fn note_sound(&self, page: usize) {
+        self.sound[page].set(self.buffer(page).unwrap_or(0));
     }
 }

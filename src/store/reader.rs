@@ -7,7 +7,7 @@ use std::sync::Arc;
 use doric_columns::directory::keys::{self, GENERATIONS, Keys, Kind};
 use doric_columns::directory::{Entry, SegmentEntry};
 use doric_columns::lookup::Probes;
-use doric_columns::segment::{Header, KeyBounds};
+use doric_columns::segment::KeyBounds;
 use doric_columns::small_run::SmallRuns;
 use doric_columns::{Field, Rows, key};
 use pgrx::pg_sys::{self, ItemPointerData, TransactionId};
@@ -71,6 +71,7 @@ impl<'a> Reader<'a> {
             && unsafe { version::CheckForSerializableConflictOutNeeded(table.raw(), snapshot.raw()) };
         // SAFETY: it only reads backend state. A parallel worker does not know where its leader has written.
         let mut generations = match reports_conflicts || unsafe { pg_sys::ParallelWorkerNumber >= 0 } {
+            _ if view.state.id == latest.state.id && directory.has_no_deltas(&latest) => Vec::new(),
             true => view.state.generations_until(&latest.state),
             false => view.state.open_generations().chain(generation::joined(table.oid())).collect(),
         };
@@ -219,15 +220,19 @@ impl<'a> Reader<'a> {
     }
 
     /// The ids and positions of the rows with a probe's key in a segment.
-    pub fn key_in_segment(
+    fn key_in_segment(
         &self,
         entry: &Arc<SegmentEntry>,
-        header: &Header,
         fields: &[Field],
         probes: &Probes,
         probe: usize,
     ) -> Vec<(u64, usize)> {
-        let rows = header.prefixes.narrow(&KeyBounds::of_row(&probes.keys, probe), entry.rows as usize);
+        let rows = self
+            .directory
+            .store
+            .header(entry)
+            .prefixes
+            .narrow(&KeyBounds::of_row(&probes.keys, probe), entry.rows as usize);
         if rows.is_empty() {
             return Vec::new();
         }
@@ -273,7 +278,9 @@ impl<'a> Reader<'a> {
         let (store, wanted) = (self.directory.store, key::stored_hash(&probes.keys, probe));
         let found = RefCell::new(Vec::<Row>::new());
         let is_done = || is_unique && !found.borrow().is_empty();
-        let has_key = |row: &Row| key::compare(&probes.keys, probe, &row.read(store, fields).columns, 0).is_eq();
+        let has_key = |row: &Row| {
+            row.scalars(store, fields).iter().zip(&probes.keys).all(|(own, key)| own.as_value() == key.get(probe))
+        };
         let add_if_live = |id: u64, row: &dyn Fn() -> Option<Row>| {
             if !is_done() && found.borrow().iter().all(|own| own.id != id) && self.ender(id).is_none() {
                 let row = row();
@@ -297,22 +304,21 @@ impl<'a> Reader<'a> {
             },
         );
         let bounds = KeyBounds::of_row(&probes.keys, probe);
-        for run in self.view.runs.iter().take_while(|_| !is_done()).map(|run| &self.view.segments[run.clone()]) {
-            let first = run.partition_point(|own| store.header(&own.entry).prefixes.is_before(&bounds));
-            let headers = run[first..].iter().map(|own| (own, store.header(&own.entry)));
-            for (segment, header) in headers.take_while(|own| !is_done() && !own.1.prefixes.is_after(&bounds)) {
-                for (id, position) in self.key_in_segment(&segment.entry, &header, fields, probes, probe) {
-                    let holder = || Holder::Segment(segment.entry.clone());
-                    add_if_live(id, &|| {
-                        Some(Row { id, holder: holder(), position, xmin: segment.xmin, own_command: None })
-                    });
-                }
+        let mut segments = self.view.segments_with(store, &bounds);
+        while !is_done()
+            && let Some(segment) = segments.next()
+        {
+            for (id, position) in self.key_in_segment(&segment.entry, fields, probes, probe) {
+                let holder = || Holder::Segment(segment.entry.clone());
+                add_if_live(id, &|| {
+                    Some(Row { id, holder: holder(), position, xmin: segment.xmin, own_command: None })
+                });
             }
         }
         if !is_done() {
             self.fresh_segments(|entry, tuple| {
                 if !is_done() && self.sees(&tuple) {
-                    for (id, position) in self.key_in_segment(&entry, &store.header(&entry), fields, probes, probe) {
+                    for (id, position) in self.key_in_segment(&entry, fields, probes, probe) {
                         add_if_live(id, &|| Some(row_in(&tuple, id, Holder::Segment(entry.clone()), position as u64)));
                     }
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use doric_columns::directory::{Place, SegmentEntry};
 use doric_columns::small_run::SmallRuns;
-use doric_columns::{BLOCK_ROWS, Batch, Field, Part, PartReader, Rows};
+use doric_columns::{BLOCK_ROWS, Batch, Field, Part, PartReader, Rows, Scalar, Vector};
 use foldhash::HashMap;
 use pgrx::pg_sys::{CommandId, TransactionId};
 
@@ -78,8 +78,13 @@ impl Row {
         }
     }
 
+    pub fn scalars(&self, store: Store, fields: &[Field]) -> Vec<Scalar> {
+        self.read_range(store, fields, 1, |reader| reader.row(self.position))
+    }
+
     pub fn read(&self, store: Store, fields: &[Field]) -> Batch {
-        self.read_range(store, fields, 1, |reader| reader.batch(&Rows::Listed(&[self.position as u32])))
+        let vector = |(value, field): (&Scalar, &Field)| Vector::from_values(field.kind, [value.as_value()]);
+        Batch { rows: 1, columns: self.scalars(store, fields).iter().zip(fields).map(vector).collect() }
     }
 
     /// The positions that are worth decoding with it.
@@ -125,11 +130,14 @@ impl Row {
         }
         let positions = self.neighbours(&mut cached.recent.borrow_mut());
         let rows = Rows::Range(positions.clone());
-        let batch = Rc::new(self.read_range(store, fields, rows.count(), |reader| reader.batch(&rows)));
-        let ids = match rows.count() {
-            1 => vec![self.id.cast_signed()],
-            _ => self.read_range(store, &[], 1, |reader| reader.row_ids(&rows)),
+        let (batch, ids) = match rows.count() {
+            1 => (self.read(store, fields), vec![self.id.cast_signed()]),
+            count => (
+                self.read_range(store, fields, count, |reader| reader.batch(&rows)),
+                self.read_range(store, &[], 1, |reader| reader.row_ids(&rows)),
+            ),
         };
+        let batch = Rc::new(batch);
         let mut recent = cached.recent.borrow_mut();
         if recent.rows.is_empty() {
             cache::note_holding_rows(cached);

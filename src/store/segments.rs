@@ -1,7 +1,7 @@
 //! Opens segments, and remembers what has been parsed of them. They are immutable and their ids are never used again,
 //! so nothing here is ever stale.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use doric_columns::segment::Header;
 use doric_columns::{Chunks, Error, Field, Part, PartReader};
 use foldhash::HashMap;
 
-use super::pages::{Returns, SegmentPages};
+use super::pages::{FewPages, Returns, SegmentPages, SoundBuffers};
 use super::{Location, Store};
 
 /// What each of the two caches may hold.
@@ -25,9 +25,15 @@ struct Cache<T> {
     bytes: usize,
 }
 
+struct Parsed {
+    header: Arc<Header>,
+    chunks: Chunks,
+    buffers: SoundBuffers,
+}
+
 thread_local! {
     static HEADERS: RefCell<Cache<Arc<Header>>> = RefCell::new(Cache::new());
-    static CHUNKS: RefCell<Cache<Rc<Chunks>>> = RefCell::new(Cache::new());
+    static CHUNKS: RefCell<Cache<Rc<Parsed>>> = RefCell::new(Cache::new());
 }
 
 impl<T: Clone> Cache<T> {
@@ -79,17 +85,6 @@ impl Store {
         }
     }
 
-    fn read_with<R>(
-        self,
-        entry: &Arc<SegmentEntry>,
-        chunks: &Chunks,
-        fields: &[Field],
-        work: impl FnOnce(&PartReader) -> doric_columns::Result<R>,
-    ) -> R {
-        let outcome = self.open_segment(entry, Returns::default()).read_with(chunks, fields, work);
-        outcome.unwrap_or_else(|error| self.fail(Location::in_segment(entry, &error), &error))
-    }
-
     /// Runs `work` on a segment, and raises the error for any damage that it meets.
     pub fn read_many<R>(
         self,
@@ -97,7 +92,8 @@ impl Store {
         fields: &[Field],
         work: impl FnOnce(&PartReader) -> doric_columns::Result<R>,
     ) -> R {
-        self.read_with(entry, &Chunks::default(), fields, work)
+        let outcome = self.open_segment(entry, Returns::default()).read(fields, work);
+        outcome.unwrap_or_else(|error| self.fail(Location::in_segment(entry, &error), &error))
     }
 
     /// As [`Self::read_many`], for so few rows that parsing the columns' descriptions would be most of the work.
@@ -107,12 +103,18 @@ impl Store {
         fields: &[Field],
         work: impl FnOnce(&PartReader) -> doric_columns::Result<R>,
     ) -> R {
-        let chunks = CHUNKS.with_borrow(|chunks| chunks.get(entry.address.id)).unwrap_or_else(|| {
+        let known = CHUNKS.with_borrow(|chunks| chunks.get(entry.address.id)).unwrap_or_else(|| {
             let header = self.header(entry);
             let ids = header.row_ids.as_ref().map_or(0, |_| BYTES_PER_ID * header.rows as usize);
-            let bytes = header.columns.len() * CHUNK_BYTES + ids;
-            CHUNKS.with_borrow_mut(|chunks| chunks.put(entry.address.id, Rc::default(), bytes))
+            let (bytes, buffers) =
+                (header.columns.len() * CHUNK_BYTES + ids, vec![Cell::new(0); entry.address.pages()].into());
+            let known = Rc::new(Parsed { header, chunks: Chunks::default(), buffers });
+            CHUNKS.with_borrow_mut(|chunks| chunks.put(entry.address.id, known, bytes))
         });
-        self.read_with(entry, &chunks, fields, work)
+        let (address, header, pages) =
+            (entry.address.clone(), known.header.clone(), FewPages::new(self, entry.clone(), known.buffers.clone()));
+        let part = Part::Segment { address, header, first_id: *entry.ids.start(), pages: Box::new(pages) };
+        let outcome = part.read_with(&known.chunks, fields, work);
+        outcome.unwrap_or_else(|error| self.fail(Location::in_segment(entry, &error), &error))
     }
 }

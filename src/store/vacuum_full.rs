@@ -70,8 +70,8 @@ fn copy_tuples(from: &Directory, tuples: &[pg_sys::ItemPointerData], new: Store,
     // SAFETY: both relations are open and exclusively locked, and the new one is empty.
     let state = unsafe {
         version::begin_heap_rewrite(
-            from.heap.raw(),
-            to.heap.raw(),
+            from.heap().raw(),
+            to.heap().raw(),
             cutoffs.oldest_xmin,
             cutoffs.freeze_xid,
             cutoffs.multi,
@@ -101,7 +101,7 @@ fn copy_tuples(from: &Directory, tuples: &[pg_sys::ItemPointerData], new: Store,
         });
     };
     tuples.iter().for_each(|&tid| from.revisit(tid, &mut copy));
-    let heap = to.heap.oid();
+    let heap = to.heap().oid();
     // SAFETY: the rewrite ends once. It makes no index entries, and rebuilding the index needs it closed.
     unsafe {
         version::end_heap_rewrite(state);

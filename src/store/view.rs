@@ -1,6 +1,6 @@
 //! The base of a table in one state: its segments and masks. A state is immutable, so its view is loaded once.
 
-use std::cell::RefCell;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::rc::Rc;
@@ -10,6 +10,7 @@ use doric_columns::Error;
 use doric_columns::directory::keys::{self, Kind};
 use doric_columns::directory::{Entry, Layer, LayerName, SegmentEntry, State};
 use doric_columns::mask::Mask;
+use doric_columns::segment::KeyBounds;
 use foldhash::HashMap;
 use pgrx::pg_sys::{self, TransactionId};
 
@@ -33,6 +34,8 @@ pub struct View {
     /// One for each that the state names.
     pub layers: Vec<Rc<Layer>>,
     pub has_first_format_rows: bool,
+    /// The keys of each segment, once they have been asked for.
+    bounds: Vec<OnceCell<KeyBounds>>,
     masks: RefCell<HashMap<u64, Option<Arc<Mask>>>>,
 }
 
@@ -45,6 +48,8 @@ pub struct Latest {
     /// The count of changes to the structure up to which all this holds. `None` while a newer state is uncommitted,
     /// and on a standby, where nobody counts.
     count: Option<u64>,
+    /// The count of all deltas when it was last read, and whether the open generations were then empty, if known.
+    quiet: Cell<(u64, Option<bool>)>,
 }
 
 impl Latest {
@@ -55,6 +60,17 @@ impl Latest {
 }
 
 impl View {
+    /// The segments that may hold a key, from the largest run to the smallest.
+    pub fn segments_with<'a>(&'a self, store: Store, key: &'a KeyBounds) -> impl Iterator<Item = &'a StoredSegment> {
+        let bounds =
+            move |at: usize| self.bounds[at].get_or_init(|| store.header(&self.segments[at].entry).prefixes.bounds());
+        let in_run = move |run: &Range<usize>| {
+            let first = doric_columns::key::partition_point(run.clone(), |at| bounds(at).is_before(key));
+            (first..run.end).take_while(move |&at| !key.is_before(bounds(at)))
+        };
+        self.runs.iter().flat_map(in_run).map(|at| &self.segments[at])
+    }
+
     pub fn is_masked(&self, segment: u64, position: u32) -> bool {
         self.layers.iter().any(|layer| layer.0.get(&segment).is_some_and(|masked| masked.contains(position)))
     }
@@ -116,19 +132,36 @@ impl Directory {
             [Kind::FreshSegment, Kind::WideMark].iter().any(|kind| self.has_any(kind.of(generation), |_| true))
         };
         let has_bulk = !is_settled || state.open_generations().any(has_any);
-        let latest = Rc::new(Latest { state: Rc::new(state), xmin, has_bulk, count: is_settled.then_some(count) });
+        let latest = Rc::new(Latest {
+            state: Rc::new(state),
+            xmin,
+            has_bulk,
+            count: is_settled.then_some(count),
+            quiet: Cell::new((u64::MAX, None)),
+        });
         self.cached.latest.replace(Some(latest.clone()));
         latest
     }
 
+    /// Whether the latest state's generations are empty. That is looked into only while nobody writes.
+    pub(super) fn has_no_deltas(&self, latest: &Latest) -> bool {
+        let (count, (last_count, known)) = (self.spot(Topic::Deltas).count(), latest.quiet.get());
+        let is_empty = |generation| !Kind::deltas().any(|kind| self.has_any(kind.of(generation), |_| true));
+        let is_quiet = latest.count.is_some() && count == last_count;
+        let known = is_quiet.then(|| known.unwrap_or_else(|| latest.state.open_generations().all(is_empty)));
+        latest.quiet.set((count, known));
+        known == Some(true)
+    }
+
     /// The base that an MVCC snapshot sees.
     pub fn view(&self, snapshot: &Snapshot) -> Rc<View> {
-        let (latest, known) = (self.latest(), self.cached.views.borrow().clone());
-        let with_id = |id: u64| known.iter().find(|view| view.state.id == id).cloned();
+        let latest = self.latest();
+        let with_id = |id: u64| self.cached.views.borrow().iter().find(|view| view.state.id == id).cloned();
         let is_current = latest.count.is_some() && snapshot.follows(latest.xmin);
         if let Some(view) = with_id(latest.state.id).filter(|_| is_current) {
             return view;
         }
+        let known = self.cached.views.borrow().clone();
         // An old snapshot finds its state again without walking down from the newest.
         let visible = |keys| self.find_state(keys, |tuple| tuple.is_visible(snapshot));
         let mut sequences = known.iter().rev().map(|view| view.state.sequence);
@@ -181,7 +214,16 @@ impl Directory {
         let layers = state.layers.iter().map(layer).collect();
         let has_first_format_rows =
             state.open_generations().any(|generation| self.has_any(Kind::FirstFormatRow.of(generation), |_| true));
-        View { state: Rc::new(state), xmin, segments, runs, layers, has_first_format_rows, masks: RefCell::default() }
+        View {
+            state: Rc::new(state),
+            xmin,
+            bounds: vec![OnceCell::new(); segments.len()],
+            segments,
+            runs,
+            layers,
+            has_first_format_rows,
+            masks: RefCell::default(),
+        }
     }
 
     /// `None` if some of it is missing.

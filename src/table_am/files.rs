@@ -68,7 +68,7 @@ fn count_rows(directory: &Directory) -> f64 {
         );
         is_complete &= left > 0;
     }
-    rows.max(if is_complete { 0.0 } else { f64::from(directory.heap.blocks()) * ROWS_PER_DIRECTORY_BLOCK })
+    rows.max(if is_complete { 0.0 } else { f64::from(directory.heap().blocks()) * ROWS_PER_DIRECTORY_BLOCK })
 }
 
 /// The blocks and rows. Like heap, a table that was never analyzed is taken to be not quite empty.

@@ -49,6 +49,7 @@ impl Ticket {
     /// Gives the key to a row that the caller then writes. Returns false if the key must be looked up again.
     pub fn redeem(self, directory: &Directory, stamp: Stamp, id: u64) -> bool {
         let spot = directory.spot(Topic::Key(self.hash));
+        directory.open_now();
         spot.locked(|| {
             let is_current = spot.count() == self.key_count && directory.spot(Topic::Loads).count() == self.load_count;
             if is_current {

@@ -1,9 +1,11 @@
 //! Finds the stored rows that have given keys.
 
+use std::cell::OnceCell;
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use crate::segment::{Header, KeyBounds};
-use crate::{BLOCK_ROWS, Field, Part, PartReader, Result, Rows, Vector, key};
+use crate::{BLOCK_ROWS, Field, Part, PartReader, Result, Rows, Scalar, Vector, key};
 
 /// Distinct keys in storage order.
 pub struct Probes {
@@ -39,10 +41,21 @@ impl Probes {
 
     /// The positions of one probe's key among `rows` of a segment that is sorted by the reader's fields.
     pub fn find_one(&self, probe: usize, reader: &PartReader, rows: Range<usize>) -> Result<Range<usize>> {
-        let stored = reader.batch(&Rows::Range(rows.clone()))?.columns;
-        let compare = |row: usize| key::compare(&stored, row - rows.start, &self.keys, probe);
+        let failure = OnceCell::new();
+        let compare = |row: usize| {
+            let stored = |field: usize| {
+                reader.value(field, row).unwrap_or_else(|error| {
+                    failure.get_or_init(|| error);
+                    Scalar::Null
+                })
+            };
+            let mut orderings =
+                self.keys.iter().enumerate().map(|(field, key)| stored(field).as_value().cmp(&key.get(probe)));
+            orderings.find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
+        };
         let first = key::partition_point(rows.clone(), |row| compare(row).is_lt());
-        Ok(first..key::gallop(first..rows.end, |row| compare(row).is_eq()))
+        let end = key::gallop(first..rows.end, |row| compare(row).is_eq());
+        failure.into_inner().map_or(Ok(first..end), Err)
     }
 
     /// The matches among `rows` of `part`, by ascending position. A segment must be sorted by `key_fields`.
@@ -69,13 +82,9 @@ impl Probes {
         let (mut probe, mut row) = (0, 0);
         while probe < self.rows && row < rows.len() {
             match compare(probe, row) {
-                std::cmp::Ordering::Less => {
-                    probe = key::gallop(probe + 1..self.rows, |next| compare(next, row).is_lt())
-                }
-                std::cmp::Ordering::Greater => {
-                    row = key::gallop(row + 1..rows.len(), |next| compare(probe, next).is_gt())
-                }
-                std::cmp::Ordering::Equal => {
+                Ordering::Less => probe = key::gallop(probe + 1..self.rows, |next| compare(next, row).is_lt()),
+                Ordering::Greater => row = key::gallop(row + 1..rows.len(), |next| compare(probe, next).is_gt()),
+                Ordering::Equal => {
                     matches.push(Match { probe: probe as u32, position: rows[row] });
                     row += 1;
                 }

@@ -21,6 +21,16 @@ pub trait Pages: Send {
 
     /// Fetches pages ahead, so that another thread can read them.
     fn fetch(&self, pages: Range<usize>);
+
+    /// Whether the page that [`Self::content`] has just given passed its check before, and has stayed in memory.
+    fn is_known_sound(&self, _page: usize) -> bool {
+        false
+    }
+
+    fn note_sound(&self, _page: usize) {}
+
+    /// Starts to load some of a page's content into the processor's cache, if that needs no fetch.
+    fn prefetch(&self, _page: usize, _offset: usize) {}
 }
 
 /// The pages that hold a range of a segment's bytes.
@@ -93,11 +103,16 @@ impl<'a> SegmentBytes<'a> {
 
     fn payload(&self, page: usize) -> Result<&'a [u8]> {
         let content = self.pages.content(page);
-        if !self.verified[page].get() {
+        if !self.verified[page].get() && !self.pages.is_known_sound(page) {
             verify(self.segment, page, content)?;
+            self.pages.note_sound(page);
             self.verified[page].set(true);
         }
         Ok(&content[STAMP..])
+    }
+
+    pub fn prefetch(&self, at: u64) {
+        self.pages.prefetch(at as usize / PAYLOAD, STAMP + at as usize % PAYLOAD);
     }
 
     /// The bytes at `start`, borrowed when they lie in one page.

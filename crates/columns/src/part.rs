@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use once_cell::unsync::OnceCell;
 
-use crate::encoding::{Chunk, ChunkReader, IdChunk};
+use crate::encoding::{Chunk, ChunkReader, IdChunk, Stage};
 use crate::page::{self, Pages, SegmentBytes};
 use crate::segment::{Address, Header};
 use crate::small_run::SmallRuns;
-use crate::{BLOCK_ROWS, Batch, ColumnId, Error, Field, Kind, Result, Value, Vector, VectorBuilder, numeric};
+use crate::{
+    BLOCK_ROWS, Batch, ColumnId, Error, Field, Kind, Result, Scalar, Value, Vector, VectorBuilder, numeric, simd,
+};
 
 pub enum Part {
     Segment { address: Address, header: Arc<Header>, first_id: u64, pages: Box<dyn Pages> },
@@ -209,6 +211,30 @@ impl<'a> PartReader<'a> {
                 Ok(rows.of(&columns.get_or_init(|| runs.decode(self.fields)).as_ref().map_err(Error::clone)?[field]))
             }
         }
+    }
+
+    pub fn value(&self, field: usize, row: usize) -> Result<Scalar> {
+        match self.chunk(field)? {
+            Some((chunk, stored)) if stored == self.fields[field].kind => chunk.get(row),
+            _ => Ok(self.column(field, &Rows::Range(row..row + 1))?.get(0).to_scalar()),
+        }
+    }
+
+    /// Every field of one row.
+    pub fn row(&self, row: usize) -> Result<Vec<Scalar>> {
+        let fields = 0..self.fields.len();
+        let mut chunks = Vec::with_capacity(fields.len());
+        if let (Source::Segment { header, chunks, .. }, 2..=64) = (&self.source, fields.len()) {
+            header.columns.iter().take(64).for_each(|column| simd::prefetch(&column.id));
+            chunks.columns.get().into_iter().flatten().take(64).for_each(|chunk| simd::prefetch(chunk));
+        }
+        for field in fields.clone() {
+            chunks.extend(self.chunk(field)?);
+        }
+        for stage in [Stage::Encodings, Stage::Descriptions, Stage::Values] {
+            chunks.iter().for_each(|chunk| chunk.0.prefetch(row, stage));
+        }
+        fields.map(|field| self.value(field, row)).collect()
     }
 
     /// Every field.

@@ -117,12 +117,18 @@ fn top_bits(flags: &[u8; 64]) -> u64 {
 
 /// Asks the processor to start loading `value`.
 #[inline(always)]
-pub fn prefetch<T>(value: &T) {
+pub fn prefetch<T>(value: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch has no effect on the program's state, and every x86-64 processor has it.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(value).cast());
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(value.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = value;
+}
+
+pub fn prefetch_all<T: ?Sized>(value: &T) {
+    (0..size_of_val(value))
+        .step_by(64)
+        .for_each(|at| prefetch(std::ptr::from_ref(value).cast::<u8>().wrapping_add(at)));
 }

@@ -266,6 +266,18 @@ fn merging_goes_row_by_row() {
 }
 
 #[test]
+fn a_single_row_reads_as_it_does_among_others() {
+    for_seeded_tables(|layout, batch, random| {
+        let part = store(layout, batch).0;
+        let all = part.read(&layout.fields, |reader| reader.batch(&Rows::Range(0..batch.rows))).unwrap();
+        for row in (0..100).map(|_| random.usize(..batch.rows)) {
+            let one = part.read(&layout.fields, |reader| reader.row(row)).unwrap();
+            one.iter().zip(&all.columns).for_each(|(one, all)| assert_eq!(one.as_value(), all.get(row)));
+        }
+    });
+}
+
+#[test]
 fn row_ids_are_found_in_both_directions() {
     let (mut random, rows) = (Rng::with_seed(11), 5000);
     let layout = Layout { fields: Vec::new(), order: Vec::new(), compression: Compression::Auto };

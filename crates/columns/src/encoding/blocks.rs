@@ -6,11 +6,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::ensure;
 use crate::page::SegmentBytes;
-use crate::{Compression, Error, Result};
+use crate::{Compression, Error, Result, simd};
 
 const ZSTD_LEVEL: i32 = 1;
 /// No value is longer than 1 GB, and a block of many values is far shorter.
 const MAX_BLOCK_BYTES: usize = 1 << 31;
+
+/// The processor goes on by itself from there.
+const PREFETCHED_LINES: usize = 10;
+
+/// Reading one row is a chain of cache misses in each column. Going through all columns once for each link lets the
+/// misses overlap.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Encodings,
+    Descriptions,
+    Values,
+}
 
 #[derive(Clone, Copy)]
 pub struct Body<'a> {
@@ -76,6 +88,23 @@ impl Blocks {
             }
             _ => Err(Error::Malformed("a block is missing")),
         }
+    }
+
+    pub fn prefetch(&self, body: Body, block: usize, stage: Stage) {
+        match (stage, self.offsets.get(block..block + 2)) {
+            (Stage::Descriptions, Some(offsets)) => simd::prefetch(&offsets[0]),
+            (Stage::Values, Some(&[start, end])) => {
+                let lines = (start..end).step_by(64).take(PREFETCHED_LINES);
+                lines.for_each(|at| body.bytes.prefetch(body.start.saturating_add(at)));
+            }
+            _ => {}
+        }
+    }
+
+    /// Where a block starts in the segment, if it is stored as the `length` bytes that were pushed.
+    pub fn raw_start(&self, body: Body, block: usize, length: usize) -> Option<u64> {
+        let &[start, end] = self.offsets.get(block..block + 2)? else { return None };
+        (end.wrapping_sub(start) == length as u64).then(|| body.start.saturating_add(start))
     }
 
     /// A block as it was pushed, which had `length` bytes.

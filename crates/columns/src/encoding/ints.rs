@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
-use super::blocks::{Body, Codec};
+use super::blocks::{Body, Codec, Stage};
 use super::packed::{Packed, bit_width};
 use super::sequence::Sequence;
 use crate::{Kind, Result, Rows, Vector, float, simd};
@@ -115,16 +115,26 @@ impl IntEncoding {
         Ok(self.decoded_dictionary.get_or_init(|| decoded))
     }
 
+    pub fn prefetch(&self, body: Body, row: usize, stage: Stage) {
+        self.packed.prefetch(body, row, stage);
+    }
+
+    pub fn get(&self, body: Body, row: usize) -> Result<i64> {
+        let packed = self.packed.get(body, row)?;
+        let value = self.dictionary.as_ref().map_or(Ok(packed), |dictionary| dictionary.get(body, packed as usize))?;
+        Ok(self.decimals.map_or(value, |decimals| decimals.decoder()(value)))
+    }
+
     pub fn read(&self, body: Body, rows: &Rows) -> Result<Vec<i64>> {
+        if rows.count() == 1 {
+            return Ok(vec![self.get(body, rows.get(0))?]);
+        }
         let values = match &self.dictionary {
             None => self.packed.read(body, rows)?,
-            Some(dictionary) => {
-                let codes = self.packed.read_codes(body, rows, dictionary.rows())?;
-                match codes[..] {
-                    [code] => dictionary.read(body, &Rows::Listed(&[code]), |value| value)?,
-                    _ => simd::gather(self.whole_dictionary(dictionary, body)?, &codes),
-                }
-            }
+            Some(dictionary) => simd::gather(
+                self.whole_dictionary(dictionary, body)?,
+                &self.packed.read_codes(body, rows, dictionary.rows())?,
+            ),
         };
         Ok(match self.decimals {
             Some(decimals) => simd::map(&values, decimals.decoder()),

@@ -16,6 +16,7 @@ use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::blocks::Stage;
 use self::blocks::{Blocks, Body, Codec};
 use self::ints::IntEncoding;
 pub(crate) use self::row_ids::{IdChunk, encode_row_ids};
@@ -23,7 +24,7 @@ use self::strings::StringEncoding;
 use crate::error::{ensure, serialize};
 use crate::page::SegmentBytes;
 use crate::segment::Summary;
-use crate::{Compression, Kind, Result, Rows, Test, Values, Vector, take_bits};
+use crate::{Compression, Kind, Result, Rows, Scalar, Test, Values, Vector, simd, take_bits};
 
 #[derive(Serialize, Deserialize)]
 struct Description {
@@ -118,6 +119,23 @@ impl Chunk {
 }
 
 impl ChunkReader<'_> {
+    pub fn prefetch(&self, row: usize, stage: Stage) {
+        match self.values {
+            Encoding::Ints(ints) if stage == Stage::Encodings => simd::prefetch_all(&**ints),
+            Encoding::Strings(strings) if stage == Stage::Encodings => simd::prefetch_all(&**strings),
+            Encoding::Ints(ints) => ints.prefetch(self.body, row, stage),
+            Encoding::Strings(strings) => strings.prefetch(self.body, row, stage),
+        }
+    }
+
+    pub fn get(&self, row: usize) -> Result<Scalar> {
+        match self.values {
+            _ if self.validity.is_some_and(|validity| !validity.value(row)) => Ok(Scalar::Null),
+            Encoding::Ints(ints) => ints.get(self.body, row).map(Scalar::Int),
+            Encoding::Strings(strings) => strings.get(self.body, row).map(|bytes| Scalar::Bytes(bytes.into())),
+        }
+    }
+
     pub fn read(&self, rows: &Rows) -> Result<Vector> {
         let values = match self.values {
             Encoding::Ints(ints) => Values::Int(ints.read(self.body, rows)?.into()),

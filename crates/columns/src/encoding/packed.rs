@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use fastlanes::BitPacking;
 use serde::{Deserialize, Serialize};
 
-use super::blocks::{Blocks, Body, Codec};
+use super::blocks::{Blocks, Body, Codec, Stage};
 use crate::error::ensure;
 use crate::{BLOCK_ROWS, Result, Rows, simd};
 
@@ -212,9 +212,64 @@ impl Packed {
         self.origin.wrapping_add_unsigned(self.step.wrapping_mul(unit))
     }
 
+    /// Where the lane that holds a row's first bit is in the segment, the bit in it, and the lanes' size. `None` if its
+    /// block is compressed or malformed.
+    #[inline]
+    fn locate(&self, body: Body, row: usize, width: usize) -> Option<(u64, usize, usize)> {
+        let start = self.blocks.raw_start(body, row / BLOCK_ROWS, BLOCK_ROWS / 8 * width).filter(|_| width <= 64)?;
+        // FastLanes deals the rows out to lanes, and each lane's values lie end to end in words 128 bytes apart.
+        let (row, lane_bits) = (row % BLOCK_ROWS, width.next_power_of_two().max(8));
+        let lane = row & (BLOCK_ROWS >> lane_bits.trailing_zeros()) - 1;
+        let first_bit = (fastlanes::FL_ORDER[(row % 128 - lane) / 16] * 8 + row / 128) * width;
+        let offset = (first_bit >> lane_bits.trailing_zeros()) * 128 + lane * lane_bits / 8;
+        Some((start.saturating_add(offset as u64), first_bit & (lane_bits - 1), lane_bits))
+    }
+
+    /// With `whole_block`, the rows before `row` will be read too.
+    pub fn prefetch(&self, body: Body, row: usize, whole_block: bool, stage: Stage) {
+        let Some(frame) = self.frames.get(row / BLOCK_ROWS) else { return };
+        if stage == Stage::Descriptions {
+            simd::prefetch(frame);
+        }
+        if stage == Stage::Descriptions || whole_block {
+            self.blocks.prefetch(body, row / BLOCK_ROWS, stage);
+        } else if let Some((at, shift, lane_bits)) = self.locate(body, row, frame.width()) {
+            body.bytes.prefetch(at);
+            (shift + frame.width() > lane_bits).then(|| body.bytes.prefetch(at.saturating_add(128)));
+        }
+    }
+
+    /// One row, from just the one or two words that hold it.
+    pub fn get(&self, body: Body, row: usize) -> Result<i64> {
+        let frame = self.frames.get(row / BLOCK_ROWS).filter(|_| row < self.rows());
+        let (frame, width) = frame
+            .map(|frame| (frame, frame.width()))
+            .ok_or(crate::Error::Malformed("a block of integers is missing"))?;
+        let packed = match self.locate(body, row, width) {
+            _ if width == 0 => 0,
+            Some((at, shift, lane_bits)) => {
+                let word = |at: u64| {
+                    let bytes = body.bytes.read(at, lane_bits / 8)?;
+                    Ok::<_, crate::Error>(bytes.iter().rev().fold(0u128, |word, &byte| word << 8 | u128::from(byte)))
+                };
+                let bits =
+                    word(at)? | if shift + width > lane_bits { word(at.saturating_add(128))? << lane_bits } else { 0 };
+                (bits >> shift & ((1 << width) - 1)) as u64
+            }
+            None => {
+                let bytes = self.block(body, row / BLOCK_ROWS)?.1;
+                with_lane!(width, L => PackedBlock::<L>::new(&bytes, width).get(row % BLOCK_ROWS))
+            }
+        };
+        Ok(self.value(frame.base(row % BLOCK_ROWS).wrapping_add(packed)))
+    }
+
     /// The given rows, each passed through `convert`.
     pub fn read<T>(&self, body: Body, rows: &Rows, convert: impl Fn(i64) -> T + Copy) -> Result<Vec<T>> {
         ensure(rows.end() <= self.rows(), "a row is past the end of its column")?;
+        if rows.count() == 1 {
+            return Ok(vec![convert(self.get(body, rows.get(0))?)]);
+        }
         let mut out = Vec::with_capacity(rows.count());
         for (block, rows) in rows.by_block() {
             let (frame, bytes) = self.block(body, block)?;

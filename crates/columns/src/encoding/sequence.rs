@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use serde::{Deserialize, Serialize};
 
-use super::blocks::{Blocks, Body, Codec};
+use super::blocks::{Blocks, Body, Codec, Stage};
 use super::packed::Packed;
 use crate::error::ensure;
 use crate::mask::Mask;
@@ -108,6 +108,16 @@ impl Sequence {
             row = end;
         }
         Ok(out)
+    }
+
+    pub fn prefetch(&self, body: Body, row: usize, stage: Stage) {
+        self.runs.is_none().then(|| self.packed.prefetch(body, row, false, stage));
+    }
+
+    pub fn get(&self, body: Body, row: usize) -> Result<i64> {
+        ensure(row < self.rows(), "a row is past the end of its column")?;
+        let words = self.runs.as_ref().map(|runs| runs.words(body, self.packed.rows())).transpose()?;
+        self.packed.get(body, words.map_or(row, |words| run_of(words, row)))
     }
 
     pub fn read(&self, body: Body, rows: &Rows) -> Result<Vec<i64>> {

@@ -1,5 +1,6 @@
 //! Columns of byte strings: the distinct strings in compressed groups, and a packed code per row.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -8,13 +9,13 @@ use fsst::{Compressor, Decompressor, Symbol};
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
-use super::blocks::{Blocks, Body, Codec};
+use super::blocks::{Blocks, Body, Codec, Stage};
 use super::ints::fill_with_neighbours;
 use super::packed::Packed;
 use super::sequence::Sequence;
 use crate::error::ensure;
 use crate::segment::Summary;
-use crate::{Compression, Kind, Result, Rows, Strings, Value, Vector, key, mask, simd};
+use crate::{Compression, Error, Kind, Result, Rows, Strings, Value, Vector, key, mask, simd};
 
 /// From this mean length, a general compressor beats FSST.
 const LONG_STRING: usize = 256;
@@ -253,6 +254,64 @@ impl StringEncoding {
         Ok(self.decoded.get_or_init(|| decoded))
     }
 
+    /// One entry. Its group is unpacked only up to it, and no other entry is put together.
+    fn read_entry(&self, body: Body, entry: usize) -> Result<Vec<u8>> {
+        const FAULT: &str = "a group of strings differs from its lengths";
+        let group = entry / self.group_entries.max(1) as usize;
+        let entries = Rows::Range(self.entries_of(group).start..entry + 1);
+        let lengths = self.lengths.read(body, &entries, |length| length as u32)?;
+        let shared = self.shared.as_ref().map(|shared| shared.read(body, &entries, |length| length as u32));
+        let shared = shared.transpose()?.unwrap_or_else(|| vec![0; lengths.len()]);
+        let total = |values: &[u32]| values.iter().map(|&value| value as usize).sum::<usize>();
+        let mut end = total(&lengths).checked_sub(total(&shared)).ok_or(Error::Malformed(FAULT))?;
+        let stored = self.groups.read_stored(body, group)?;
+        let suffixes = match &self.symbols {
+            Some((symbols, lengths)) => {
+                Cow::Owned(expand_symbols(symbols, lengths, &stored, end.min(8 * stored.len())))
+            }
+            None => stored,
+        };
+        let mut missing = lengths[lengths.len() - 1] as usize;
+        ensure(end <= suffixes.len() && missing <= end, FAULT)?;
+        // From the last byte back: each earlier entry gives the bytes that it does not share in its turn.
+        let mut bytes = vec![0; missing];
+        for (&length, &shared) in lengths.iter().zip(&shared).rev() {
+            let (length, shared) = (length as usize, shared as usize);
+            ensure(shared.max(missing) <= length && length - shared <= end, FAULT)?;
+            end -= length - shared;
+            if shared < missing {
+                bytes[shared..missing].copy_from_slice(&suffixes[end..][..missing - shared]);
+                missing = shared;
+            }
+            if missing == 0 {
+                break;
+            }
+        }
+        Ok(bytes)
+    }
+
+    pub fn prefetch(&self, body: Body, row: usize, stage: Stage) {
+        if let Some(codes) = &self.codes {
+            return codes.prefetch(body, row, stage);
+        }
+        [&self.lengths].into_iter().chain(&self.shared).for_each(|packed| packed.prefetch(body, row, true, stage));
+        self.groups.prefetch(body, row / self.group_entries.max(1) as usize, stage);
+        if let (Some((symbols, lengths)), Stage::Descriptions) = (&self.symbols, stage) {
+            simd::prefetch_all(&symbols[..]);
+            simd::prefetch_all(&lengths[..]);
+        }
+    }
+
+    pub fn get(&self, body: Body, row: usize) -> Result<Vec<u8>> {
+        let entry = self.codes.as_ref().map_or(Ok(row), |codes| codes.get(body, row).map(|code| code as usize))?;
+        ensure(entry < self.lengths.rows(), "a code is past the end of its dictionary")?;
+        let size = self.group_entries.max(1) as usize;
+        match self.groups.codec {
+            Codec::None => self.read_entry(body, entry),
+            _ => Ok(self.decode(body, &[(entry / size) as u32])?.get(entry % size).to_vec()),
+        }
+    }
+
     /// The given entries, in any order. Only their groups are decoded, unless that is most of them.
     fn read_entries(&self, body: Body, mut entries: Vec<u32>) -> Result<Strings> {
         ensure(self.group_entries.is_power_of_two(), "a group of strings has an impossible size")?;
@@ -275,6 +334,9 @@ impl StringEncoding {
 
     pub fn read(&self, body: Body, rows: &Rows) -> Result<Strings> {
         match (&self.codes, rows) {
+            _ if rows.count() == 1 && self.decoded.get().is_none() => {
+                self.get(body, rows.get(0)).map(|bytes| Strings::new(vec![0, bytes.len() as i64], bytes))
+            }
             (Some(codes), _) => self.read_entries(body, codes.read_codes(body, rows, self.lengths.rows())?),
             (None, Rows::Listed(rows)) => self.read_entries(body, rows.to_vec()),
             (None, Rows::Range(range)) => {
@@ -318,6 +380,28 @@ impl StringEncoding {
         let steps = [Some(layout), self.shared.as_ref().map(|_| "prefix"), self.symbols.as_ref().map(|_| "fsst")];
         steps.into_iter().chain([self.groups.codec.name()]).flatten().collect()
     }
+}
+
+/// At least the first `wanted` bytes that FSST's `codes` stand for, if they stand for so many.
+fn expand_symbols(symbols: &[[u8; 8]], lengths: &[u8], codes: &[u8], wanted: usize) -> Vec<u8> {
+    let (mut out, mut end, mut codes) = (vec![0; wanted + 8], 0, codes.iter());
+    while end < wanted
+        && let Some(&code) = codes.next()
+    {
+        match (symbols.get(usize::from(code)), lengths.get(usize::from(code))) {
+            (Some(symbol), Some(&length)) => {
+                out[end..end + 8].copy_from_slice(symbol);
+                end += usize::from(length);
+            }
+            // The escape code, which no table is long enough to hold.
+            _ => {
+                out[end] = codes.next().copied().unwrap_or(0);
+                end += 1;
+            }
+        }
+    }
+    out.truncate(end);
+    out
 }
 
 /// FSST's symbols, padded so that every code is readable.

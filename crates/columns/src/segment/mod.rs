@@ -73,7 +73,10 @@ impl Header {
     }
 
     pub(crate) fn column_index(&self, id: ColumnId) -> Option<usize> {
-        self.columns.binary_search_by_key(&id, |column| column.id).ok()
+        // Until a column is dropped, each is where its number says.
+        let usual = usize::from(id.0).wrapping_sub(1);
+        let is_there = self.columns.get(usual).is_some_and(|column| column.id == id);
+        if is_there { Some(usual) } else { self.columns.binary_search_by_key(&id, |column| column.id).ok() }
     }
 
     pub fn column(&self, id: ColumnId) -> Option<&Column> {

@@ -42,6 +42,7 @@ fn entry<'a>(values: impl Iterator<Item = Value<'a>>, padding: u8) -> ([u8; ENTR
 }
 
 /// An inclusive range of keys.
+#[derive(Clone)]
 pub struct KeyBounds {
     low: [u8; ENTRY_BYTES],
     high: [u8; ENTRY_BYTES],
@@ -52,6 +53,10 @@ impl KeyBounds {
     /// if it is a byte string, also admits the strings that start with it.
     pub fn new<'a>(low: impl Iterator<Item = Value<'a>>, high: impl Iterator<Item = Value<'a>>) -> Self {
         Self { low: entry(low, 0).0, high: entry(high, u8::MAX).0 }
+    }
+
+    pub fn is_before(&self, other: &Self) -> bool {
+        self.high < other.low
     }
 
     /// The key in `row` of `keys`.
@@ -79,6 +84,12 @@ impl PrefixIndex {
     fn blocks(&self) -> Option<usize> {
         let width = Some(usize::from(self.width)).filter(|width| (1..=ENTRY_BYTES).contains(width))?;
         (self.entries.len() / width).checked_sub(1)
+    }
+
+    /// The range of the segment's keys.
+    pub fn bounds(&self) -> KeyBounds {
+        let everything = KeyBounds { low: [0; ENTRY_BYTES], high: [u8::MAX; ENTRY_BYTES] };
+        self.blocks().map_or(everything, |blocks| KeyBounds { low: self.get(0), high: self.get(blocks) })
     }
 
     /// Whether every key of the segment is greater than those of `bounds`.
