@@ -246,8 +246,11 @@ pub fn array_elements(constant: &pg_sys::Const) -> Option<(Type, Vec<doric_colum
     })
 }
 
-/// Whether a table has the access method doric. It needs no lock.
+/// Whether a table exists and has the access method doric. It needs no lock.
 pub fn is_doric(table: Oid) -> bool {
     // SAFETY: catalog look-ups; the name is a C string or null.
-    unsafe { super::c_bytes(pg_sys::get_am_name(pg_sys::get_rel_relam(table))) == b"doric" }
+    unsafe {
+        pg_sys::get_rel_relkind(table) != 0
+            && super::c_bytes(pg_sys::get_am_name(pg_sys::get_rel_relam(table))) == b"doric"
+    }
 }

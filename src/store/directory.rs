@@ -197,8 +197,18 @@ impl Directory {
         self.relations().1.iter().map(|index| index.raw()).filter(move |&index| test(unsafe { &*(*index).rd_index }))
     }
 
+    /// A new partition's indexes are built before its directory is made.
+    fn is_unborn(&self) -> bool {
+        self.relations.get().is_none()
+            && self.store.table.class().reltoastrelid == pg_sys::InvalidOid
+            && self.store.table.blocks() == 0
+    }
+
     /// Visits every tuple that `snapshot` sees, without the index.
     pub fn for_each(&self, snapshot: &Snapshot, mut visit: impl FnMut(Tuple)) {
+        if self.is_unborn() {
+            return;
+        }
         // SAFETY: the scan is ended before the relation closes, and each tuple is used only until the next.
         unsafe {
             let scan =
@@ -265,7 +275,7 @@ impl Directory {
 
     /// Visits the tuples within `keys` that anyone may see, from the greatest key down, while `visit` returns true.
     pub fn search(&self, keys: Keys, visit: impl FnMut(Tuple) -> bool) {
-        if !keys.is_empty() {
+        if !keys.is_empty() && !self.is_unborn() {
             let scan = self.idle_scan.take().unwrap_or_else(|| self.start_scan());
             self.run_scan(&scan, keys, visit);
             self.idle_scan.set(Some(scan));

@@ -148,9 +148,6 @@ unsafe extern "C-unwind" fn build(
                 refuse_bitmap_only(&pg::c_text(pg_sys::get_am_name((*(*index).rd_rel).relam)));
             }
             let store = store(relation);
-            if store.table.class().reltoastrelid == pg_sys::InvalidOid {
-                return 0.0;
-            }
             crate::write::pending::flush_table(store.table.oid());
             let add = |is_alive| {
                 move |tid, values, nulls| {
@@ -222,8 +219,9 @@ unsafe extern "C-unwind" fn find_dead_entries(
 ) -> pg_sys::TransactionId {
     guard(|| {
         // SAFETY: the arguments are the callback's, and each entry names its status.
-        let (store, request) = unsafe { (store(relation), &*request) };
+        let (store, request) = unsafe { (store(relation), &mut *request) };
         let (directory, snapshot) = (Directory::open(store, Lock::Read), Snapshot::latest());
+        let mut has_dead = !request.bottomup;
         for at in 0..request.ndeltids as usize {
             // SAFETY: as above.
             let (tid, status) = unsafe {
@@ -233,7 +231,10 @@ unsafe extern "C-unwind" fn find_dead_entries(
             let look_up = || status.promising.then(|| fetch::find(&directory, id, &snapshot));
             let found = fetch::remembered(&directory.cached, id, &snapshot).or_else(look_up);
             status.knowndeletable = found.is_some_and(|found| found.is_dead_to_all(store));
+            has_dead |= status.knowndeletable;
         }
+        // An index takes a list that is not empty to have something dead in it.
+        request.ndeltids *= i32::from(has_dead);
         // Standbys must drop the snapshots that might still see any of these rows.
         transaction::before(transaction::horizon(store.table))
     })

@@ -12,7 +12,7 @@ use crate::pg::relation::Lock;
 use crate::pg::slot::Slot;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction::Standing;
-use crate::rows::{Outcome, Patience, fetch};
+use crate::rows::{Hold, Marker, Outcome, Patience, fetch};
 use crate::store::tid::{id_of, tid_of};
 use crate::store::{Directory, Store};
 use crate::write::pending;
@@ -73,6 +73,16 @@ impl Target {
             (_, Act::Delete) => TM_Result::TM_Deleted,
             _ => TM_Result::TM_Updated,
         }
+    }
+
+    /// A lock that has followed others' updates to this transaction's own is told of the last of those.
+    fn follow_own_updates(&self, first: Hold, failure: &mut TM_FailureData) -> TM_Result::Type {
+        let mut marker = Marker::new(self.directory.view(&Snapshot::of_statement()).state.clone());
+        let last = std::iter::successors(Some(first), |hold| marker.ender(&self.directory, hold.successor?))
+            .last()
+            .unwrap_or(first);
+        let result = self.result(Outcome::Ended(last), failure);
+        if last.act == Act::Delete { TM_Result::TM_Deleted } else { result }
     }
 
     fn mark(&self, command: CommandId, act: Act, patience: Patience) -> Outcome {
@@ -259,6 +269,9 @@ unsafe extern "C-unwind" fn lock(
                     )
                     .raise(),
                 },
+                Some(Outcome::Ended(ender)) if failure.traversed && result == TM_Result::TM_SelfModified => {
+                    return target.follow_own_updates(ender, failure);
+                }
                 Some(Outcome::WouldBlock) => return result,
                 _ => {
                     fetch::any_values(store, id, || directory).inspect(|values| slot::store(store, values, slot));

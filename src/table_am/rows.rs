@@ -91,9 +91,9 @@ unsafe extern "C-unwind" fn satisfies_snapshot(
     guard(|| unsafe { find(store(relation), (*slot).tts_tid, &Snapshot::borrowed(snapshot)).is_some() })
 }
 
-unsafe extern "C-unwind" fn tid_valid(_scan: pg_sys::TableScanDesc, tid: pg_sys::ItemPointer) -> bool {
-    // SAFETY: the pointer is the callback's.
-    guard(|| id_of(unsafe { *tid }).is_some())
+unsafe extern "C-unwind" fn tid_valid(scan: pg_sys::TableScanDesc, tid: pg_sys::ItemPointer) -> bool {
+    // SAFETY: the arguments are the callback's.
+    guard(|| unsafe { id_of(*tid).is_some() && store((*scan).rs_rd).table.blocks() > 0 })
 }
 
 unsafe extern "C-unwind" fn latest_tid(scan: pg_sys::TableScanDesc, tid: pg_sys::ItemPointer) {

@@ -24,13 +24,15 @@ pub struct Constraints {
 }
 
 impl Constraints {
+    /// `index` is the table's place in the state's range table, or zero. It tells which values an error may show.
+    ///
     /// # Safety
     /// `estate` is valid and `table` open while the result is used.
-    pub unsafe fn new(table: Relation, estate: *mut pg_sys::EState) -> Self {
+    pub unsafe fn new(table: Relation, index: u32, estate: *mut pg_sys::EState) -> Self {
         let target = node::new::<pg_sys::ResultRelInfo>();
         // SAFETY: the caller's promise.
         unsafe {
-            pg_sys::InitResultRelInfo(target, table.raw(), 0, null_mut(), 0);
+            pg_sys::InitResultRelInfo(target, table.raw(), index, null_mut(), 0);
             Self::of_target(target, estate)
         }
     }
@@ -101,7 +103,7 @@ impl Constraints {
 /// Checks NOT NULL and CHECK on the rows that `rows` gives, which is called only if the table has any.
 pub fn check_stored(table: Relation, executor: &Executor, rows: impl FnOnce() -> Batch) {
     // SAFETY: the executor and the table outlive this function.
-    let constraints = unsafe { Constraints::new(table, executor.raw()) };
+    let constraints = unsafe { Constraints::new(table, 0, executor.raw()) };
     if !constraints.has_checks {
         return;
     }

@@ -85,7 +85,7 @@ unsafe fn load(table: Relation, source: pg_sys::CopyFromState) -> u64 {
     let is_stored = writer.borrow().definition.stores_rows_as_given();
     // SAFETY: the caller passes a source for `table`, and the executor outlives the constraints.
     let rows = unsafe {
-        let constraints = Constraints::new(table, executor.raw());
+        let constraints = Constraints::new(table, 0, executor.raw());
         let prepare = |slot| {
             constraints.forget_row();
             constraints.prepare(slot, is_stored);

@@ -82,7 +82,10 @@ unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut
             let (estate, table) = ((*state).ss.ps.state, Relation::from_raw((*state).ss.ss_currentRelation));
             let writer = pending::writer(table, (*estate).es_output_cid);
             let is_stored = writer.borrow().definition.stores_rows_as_given();
-            let (source, constraints) = (node::pointers((*state).custom_ps)[0], Constraints::new(table, estate));
+            let (source, constraints) = (
+                node::pointers((*state).custom_ps)[0],
+                Constraints::new(table, (*(*state).ss.ps.plan.cast::<pg_sys::Scan>()).scanrelid, estate),
+            );
             let copies = table.descriptor().constraints().is_some() || table.class().relispartition;
             let own = Slot::from_raw((*state).ss.ss_ScanTupleSlot);
             while let Some(mut row) = Slot::if_full(pg_sys::ExecProcNode(source)) {
