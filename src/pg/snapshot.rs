@@ -104,6 +104,12 @@ impl Snapshot {
         self.kind() == pg_sys::SnapshotType::SNAPSHOT_MVCC
     }
 
+    /// Whether it sees what this transaction did in a command.
+    pub fn follows_command(&self, command: pg_sys::CommandId) -> bool {
+        // SAFETY: the snapshot is valid.
+        !self.is_mvcc() || command < unsafe { (*self.raw).curcid }
+    }
+
     /// Whether another transaction had ended when this MVCC snapshot was taken.
     pub fn follows(&self, xid: pg_sys::TransactionId) -> bool {
         // SAFETY: the snapshot is valid.

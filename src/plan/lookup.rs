@@ -16,7 +16,7 @@ use crate::pg::node::{self, Node};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::slot::Slot;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::{guard, memory};
+use crate::pg::{guard, memory, transaction};
 use crate::rows::{fetch, serializable};
 use crate::store::reader::Reader;
 use crate::store::row::Row;
@@ -127,13 +127,11 @@ impl Lookup {
         };
         let probes =
             Probes { keys: definition.order_fields.iter().enumerate().map(vector).collect::<Option<_>>()?, rows: 1 };
+        // An old snapshot sees both a row that another has deleted and the one that its own transaction then wrote.
+        let is_unique =
+            definition.hashed.is_empty() && !(transaction::keeps_one_snapshot() && directory.has_been_written());
         serializable::reading_key(table, || key::stored_hash(&probes.keys, 0), &snapshot);
-        Some(Reader::new(directory, &snapshot).find_key(
-            &definition.order_fields,
-            &probes,
-            0,
-            definition.hashed.is_empty(),
-        ))
+        Some(Reader::new(directory, &snapshot).find_key(&definition.order_fields, &probes, 0, is_unique))
     }
 
     unsafe fn next(&mut self, scan: &pg_sys::ScanState) -> *mut pg_sys::TupleTableSlot {

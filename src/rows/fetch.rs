@@ -31,44 +31,55 @@ impl Found {
     }
 }
 
-/// What is already known of a row, without opening the directory.
-pub fn remembered(cached: &Cached, id: u64, snapshot: &Snapshot) -> Option<Found> {
-    let xid = *cached.ended.borrow().get(&id)?;
-    match snapshot.kind() {
-        SnapshotType::SNAPSHOT_MVCC => snapshot.follows(xid),
-        kind => kind != SnapshotType::SNAPSHOT_ANY,
-    }
-    .then_some(Found::EndedBy(xid))
+/// Where a TID comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// Its row has been written, if it ever will be.
+    Index,
+    /// It may be one that is yet to be given out.
+    Elsewhere,
 }
 
-fn in_reader(reader: &Reader, id: u64) -> Found {
+/// What is already known of a row, without opening the directory.
+pub fn remembered(cached: &Cached, id: u64, snapshot: &Snapshot) -> Option<Found> {
+    let (xid, standing) = *cached.ended.borrow().get(&id).filter(|_| snapshot.kind() != SnapshotType::SNAPSHOT_ANY)?;
+    match standing {
+        Standing::Own(command) => {
+            (transaction::is_own(xid) && snapshot.follows_command(command)).then_some(Found::Unseen)
+        }
+        _ => (!snapshot.is_mvcc() || snapshot.follows(xid)).then_some(Found::EndedBy(xid)),
+    }
+}
+
+fn in_reader(reader: &Reader, id: u64, origin: Origin) -> Found {
     let directory = reader.directory;
     let ender = match reader.find_id(id) {
         Some(row) => match reader.ender(id) {
             None => return Found::Row(row),
-            Some((xid, standing)) => (standing == Standing::Committed).then_some(xid),
+            ender => ender,
         },
         // A row that the latest state lacks, and that nobody is writing, has been folded away or rolled back.
-        None => (reader.unseen.borrow().is_none() && reader.view.state.id == directory.latest().state.id)
-            .then_some(reader.view.xmin),
-    };
-    ender.map_or(Found::Unseen, |xid| {
-        let mut ended = directory.cached.ended.borrow_mut();
-        if ended.len() >= MAX_ENDED {
-            ended.clear();
+        None if origin == Origin::Index && reader.unseen.borrow().is_none() => {
+            (reader.view.state.id == directory.latest().state.id).then_some((reader.view.xmin, Standing::Committed))
         }
-        ended.insert(id, xid);
-        Found::EndedBy(xid)
-    })
+        None => None,
+    };
+    let Some((xid, standing)) = ender else { return Found::Unseen };
+    let mut ended = directory.cached.ended.borrow_mut();
+    if ended.len() >= MAX_ENDED {
+        ended.clear();
+    }
+    ended.insert(id, (xid, standing));
+    if standing == Standing::Committed { Found::EndedBy(xid) } else { Found::Unseen }
 }
 
 /// The row as it is now. With `dirty`, a running writer's row counts too, and `dirty` is told whom to wait for.
-fn as_it_is_now(directory: &Directory, id: u64, mut dirty: Option<&mut pg_sys::SnapshotData>) -> Found {
+fn as_it_is_now(directory: &Directory, id: u64, origin: Origin, mut dirty: Option<&mut pg_sys::SnapshotData>) -> Found {
     loop {
         let snapshot = Snapshot::latest();
         let reader = Reader::new(directory, &snapshot);
         let ender = || Marker::new(reader.view.state.clone()).ender(directory, id);
-        match (in_reader(&reader, id), reader.unseen.take(), &mut dirty) {
+        match (in_reader(&reader, id, origin), reader.unseen.take(), &mut dirty) {
             (Found::Row(row), _, dirty) => {
                 match ender() {
                     Some(Hold { standing: Standing::Running, xid, .. }) => {
@@ -80,8 +91,7 @@ fn as_it_is_now(directory: &Directory, id: u64, mut dirty: Option<&mut pg_sys::S
                 return Found::Row(row);
             }
             (_, Some(unseen), _) if unseen.is_committed => {}
-            // A row that its own subtransaction has ended can never be live.
-            (_, Some(unseen), Some(dirty)) if ender().is_none_or(|ender| ender.xid != unseen.row.xmin) => {
+            (_, Some(unseen), Some(dirty)) if ender().is_none_or(|ender| !ender.takes_back(unseen.row.xmin)) => {
                 let read = || values(directory, &unseen.row);
                 let is_read = match &unseen.row.holder {
                     Holder::Segment(entry) => directory.unless_freed(entry, unseen.tuple, read).is_some(),
@@ -95,22 +105,26 @@ fn as_it_is_now(directory: &Directory, id: u64, mut dirty: Option<&mut pg_sys::S
     }
 }
 
-/// Any version that was ever stored. The caller got the id from its statement's snapshot, from a later version's
-/// link, or from its own write.
-pub fn any_version(directory: &Directory, id: u64) -> Option<Row> {
+/// A version that the statement's snapshot or the latest one sees written.
+fn recent_version(directory: &Directory, id: u64) -> Option<Row> {
     let under = |snapshot: Snapshot| Reader::new(directory, &snapshot).find_id(id);
-    under(Snapshot::of_statement()).or_else(|| under(Snapshot::latest())).or_else(|| directory.dig_up(id))
+    under(Snapshot::of_statement()).or_else(|| under(Snapshot::latest()))
 }
 
-pub fn find(directory: &Directory, id: u64, snapshot: &Snapshot) -> Found {
+/// Any version that is still stored.
+pub fn any_version(directory: &Directory, id: u64) -> Option<Row> {
+    recent_version(directory, id).or_else(|| directory.dig_up(id))
+}
+
+pub fn find(directory: &Directory, id: u64, origin: Origin, snapshot: &Snapshot) -> Found {
     match snapshot.kind() {
         SnapshotType::SNAPSHOT_MVCC => {
             serializable::reading_row(directory.store.table, id, snapshot);
-            in_reader(&Reader::new(directory, snapshot), id)
+            in_reader(&Reader::new(directory, snapshot), id, origin)
         }
         SnapshotType::SNAPSHOT_ANY => any_version(directory, id).map_or(Found::Unseen, Found::Row),
-        SnapshotType::SNAPSHOT_DIRTY => as_it_is_now(directory, id, snapshot.reset_if_dirty()),
-        _ => as_it_is_now(directory, id, None),
+        SnapshotType::SNAPSHOT_DIRTY => as_it_is_now(directory, id, origin, snapshot.reset_if_dirty()),
+        _ => as_it_is_now(directory, id, origin, None),
     }
 }
 
@@ -141,10 +155,15 @@ pub fn visible_version(directory: &Directory, id: u64, snapshot: &Snapshot) -> u
     versions.find(|&version| reader.find_id(version).is_some() && reader.ender(version).is_none()).unwrap_or(id)
 }
 
-/// Where any version is, without reading its values.
+/// Where a version that may still be live is, without reading its values.
 pub fn place(directory: &Directory, id: u64) -> Option<doric_columns::directory::Place> {
     directory
         .cached
         .recent_place(id)
-        .or_else(|| any_version(directory, id).map(|row| row.place_with_neighbours(directory)))
+        .or_else(|| recent_version(directory, id).map(|row| row.place_with_neighbours(directory)))
+}
+
+/// Whether this transaction wrote a row in this command or a later one.
+pub fn is_from_command(directory: &Directory, id: u64, command: pg_sys::CommandId) -> bool {
+    recent_version(directory, id).is_some_and(|row| row.own_command >= Some(command))
 }

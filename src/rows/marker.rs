@@ -66,6 +66,13 @@ pub struct Marker {
     windows: HashMap<u64, Window>,
 }
 
+impl Hold {
+    /// Whether it has deleted a row in the subtransaction that wrote it, which therefore can never be live.
+    pub fn takes_back(&self, writer: TransactionId) -> bool {
+        self.xid == writer && matches!(self.act, Act::Delete | Act::Move)
+    }
+}
+
 impl Pending {
     pub fn try_new(directory: &Directory, command: CommandId) -> Option<Self> {
         let claims = Claims::try_new(directory.store.table.oid(), transaction::current_xid(), command)?;

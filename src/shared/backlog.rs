@@ -11,7 +11,7 @@ use crate::pg;
 const TICKETS: usize = 1024;
 /// A table is due this many microseconds after a write, or at once when this many deltas are waiting.
 pub const PATIENCE: i64 = 3_000_000;
-const DUE_DELTAS: u64 = 12_000;
+const DUE_DELTAS: u64 = 4_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]

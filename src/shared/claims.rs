@@ -3,6 +3,7 @@
 //! A claim is added, and looked for, under the lock of its row's window. It goes only after its tuple is written, so
 //! whoever looks here first and at the tuples second misses nothing.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 
 use doric_columns::directory::Act;
@@ -38,6 +39,11 @@ pub struct Claims {
     used: Vec<u32>,
 }
 
+thread_local! {
+    /// A bit for each buffer that this backend has.
+    static OWNED: Cell<u32> = const { Cell::new(0) };
+}
+
 fn probe_sequence(id: u64) -> impl Iterator<Item = usize> {
     let first = (id.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize;
     (first..).map(|slot| slot % SLOTS)
@@ -67,6 +73,7 @@ impl Claims {
         let buffer = (0..BUFFERS).find(takes)?;
         pool.xids[buffer].store(xid.into_inner(), SeqCst);
         pool.commands[buffer].store(command, SeqCst);
+        OWNED.set(OWNED.get() | 1 << buffer);
         Some(Self { buffer, used: Vec::new() })
     }
 
@@ -80,12 +87,23 @@ impl Claims {
     }
 }
 
+fn release(buffer: usize, used: impl Iterator<Item = usize>) {
+    let pool = &memory().claims;
+    if OWNED.replace(OWNED.get() & !(1 << buffer)) & 1 << buffer != 0 {
+        locked(SPOT_LOCKS + buffer, LWLockMode::LW_EXCLUSIVE, || {
+            used.for_each(|slot| pool.slots[buffer][slot].store(0, Relaxed));
+            pool.tables[buffer].store(0, SeqCst);
+        });
+    }
+}
+
+/// At the end of a transaction. A FATAL error gets there without running destructors.
+pub fn release_all() {
+    (0..BUFFERS).for_each(|buffer| release(buffer, 0..SLOTS));
+}
+
 impl Drop for Claims {
     fn drop(&mut self) {
-        let pool = &memory().claims;
-        locked(SPOT_LOCKS + self.buffer, LWLockMode::LW_EXCLUSIVE, || {
-            self.used.iter().for_each(|&slot| pool.slots[self.buffer][slot as usize].store(0, Relaxed));
-            pool.tables[self.buffer].store(0, SeqCst);
-        });
+        release(self.buffer, self.used.iter().map(|&slot| slot as usize));
     }
 }

@@ -9,6 +9,7 @@ use pgrx::pg_sys::{self, Oid, TransactionId};
 use super::Store;
 use super::row::Recent;
 use super::view::{Latest, View};
+use crate::pg::transaction::Standing;
 use crate::write::definition::Definition;
 
 #[derive(Default)]
@@ -20,7 +21,7 @@ pub struct Cached {
     pub(super) views: RefCell<Vec<Rc<View>>>,
     pub(super) recent: RefCell<Recent>,
     /// Rows that no snapshot sees if it follows the given transaction. A busy row leaves many behind in an index.
-    pub ended: RefCell<HashMap<u64, TransactionId>>,
+    pub ended: RefCell<HashMap<u64, (TransactionId, Standing)>>,
     /// When the planner last asked, the table's blocks then, and its rows.
     pub estimate: Cell<Option<(i64, u32, f64)>>,
     /// Deltas that this backend has written and no worker has been told of.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use doric_columns::directory::{Entry, Mark, SegmentEntry};
 use doric_columns::mask::{self, Mask};
-use doric_columns::small_run::SmallRuns;
-use doric_columns::{Batch, Error, Field, Part, PartReader, Rows, Vector};
+use doric_columns::small_run::{SmallRun, SmallRuns};
+use doric_columns::{Batch, Error, Field, Part, PartReader, Rows, Vector, simd};
 use doric_exec::{Outline, Table};
 use foldhash::HashMap;
 use pgrx::pg_sys::{ItemPointerData, TransactionId};
@@ -20,16 +20,20 @@ use crate::pg::snapshot::Snapshot;
 /// Neighbouring small runs are read as one part until it has this many rows or bytes.
 const SMALL_PART_ROWS: usize = 16 << 10;
 const SMALL_PART_BYTES: usize = 2 << 20;
+/// The content of small runs is copied while they are collected, up to this much.
+const COPIED_BYTES: usize = 4 << 20;
 /// Fewer ids than this are looked for one by one in a segment, instead of reading all of its ids.
 const FEW_IDS: usize = 8;
 
-/// A small run, which is read again from its tuple when its rows are needed.
+/// A small run. Unless its content was copied, it is read again from its tuple when its rows are needed.
 #[derive(Debug, Clone, Copy)]
 pub struct SmallTuple {
     tid: ItemPointerData,
     first_id: u64,
     rows: usize,
     bytes: usize,
+    /// Where its content is among the copies.
+    copy: Option<usize>,
 }
 
 #[derive(Debug, Clone)]
@@ -57,6 +61,7 @@ pub struct Contents {
     pub store: Store,
     /// In order of arrival, and within a run in key order.
     pub parts: Vec<StoredPart>,
+    copies: Vec<u8>,
     returns: Returns,
 }
 
@@ -65,6 +70,7 @@ pub struct Contents {
 pub struct Collector {
     segments: Vec<StoredSegment>,
     small: Vec<SmallTuple>,
+    copies: Vec<u8>,
     marks: Vec<Mark>,
 }
 
@@ -123,7 +129,9 @@ impl Collector {
             Entry::Segment(entry) => self.segments.push(StoredSegment::of(entry, tuple)),
             Entry::SmallRun(run) | Entry::KeyedRow { run, .. } => {
                 let (first_id, rows, bytes) = (run.first_id, run.rows as usize, run.content.len());
-                self.small.push(SmallTuple { tid: tuple.tid(), first_id, rows, bytes });
+                let copy = Some(self.copies.len()).filter(|&used| used < COPIED_BYTES);
+                copy.inspect(|_| self.copies.extend_from_slice(run.content));
+                self.small.push(SmallTuple { tid: tuple.tid(), first_id, rows, bytes, copy });
             }
             entry => self.marks.extend(entry.into_change().filter(|own| own.act.ends_row()).map(|own| own.mark)),
         }
@@ -165,7 +173,7 @@ impl Collector {
         }
         parts.extend(segments);
 
-        let mut contents = Contents { store, parts, returns: Returns::default() };
+        let mut contents = Contents { store, parts, copies: self.copies, returns: Returns::default() };
         if !self.marks.is_empty() {
             contents.apply(&self.marks, view);
         }
@@ -190,7 +198,11 @@ impl Contents {
         for part in &mut self.parts {
             let Some(folded) = part.segment().and_then(|entry| view.mask(self.store, entry)) else { continue };
             match &mut part.deleted {
-                Some(deleted) => *Arc::make_mut(deleted) |= &*folded,
+                Some(deleted) => {
+                    simd::update(Arc::make_mut(deleted).as_raw_mut_slice(), folded.as_raw_slice(), |own, folded| {
+                        own | folded
+                    });
+                }
                 None => part.deleted = Some(folded),
             }
         }
@@ -206,12 +218,13 @@ impl Contents {
             let hint = mark.hint.as_ref().and_then(|(id, positions)| Some((*id, *segments.get(id)?, positions)));
             let mut has_moved = hint.is_none();
             if let Some((segment, part, positions)) = hint {
+                let is_merging = self.parts[part].segment().is_some_and(|entry| view.is_being_merged(entry));
                 for position in positions.iter() {
                     if position >= self.parts[part].rows as u64 {
                         self.store.fail(Location::Unknown, &Error::Malformed("a mark points past its segment"));
                     }
                     // A row that was live when it was marked is masked only if a merge has moved it.
-                    match view.is_masked(segment, position as u32) {
+                    match is_merging && view.is_masked(segment, position as u32) {
                         true => has_moved = true,
                         false => self.parts[part].delete(position as usize),
                     }
@@ -251,7 +264,9 @@ impl Contents {
                 }
             };
             for (at, position) in found {
-                if segment.as_ref().is_none_or(|entry| !view.is_masked(entry.address.id, position as u32)) {
+                if segment.as_ref().is_none_or(|entry| {
+                    !view.is_being_merged(entry) || !view.is_masked(entry.address.id, position as u32)
+                }) {
                     missing.set(at, false);
                     self.parts[part].delete(position);
                 }
@@ -325,9 +340,15 @@ impl Table for Contents {
             Source::Small(tuples) => {
                 let (directory, mut runs) = (Directory::open(self.store, Lock::Read), SmallRuns::default());
                 for small in tuples {
-                    directory.revisit(small.tid, |tuple| {
-                        tuple.entry().small_run().into_iter().for_each(|run| runs.push(run))
-                    });
+                    let (first_id, rows) = (small.first_id, small.rows as u32);
+                    match small.copy {
+                        Some(start) => {
+                            runs.push(&SmallRun { first_id, rows, content: &self.copies[start..][..small.bytes] })
+                        }
+                        None => directory.revisit(small.tid, |tuple| {
+                            tuple.entry().small_run().into_iter().for_each(|run| runs.push(run))
+                        }),
+                    }
                 }
                 Part::Small(runs)
             }

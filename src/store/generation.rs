@@ -69,6 +69,10 @@ impl Directory {
         generation
     }
 
+    pub fn has_been_written(&self) -> bool {
+        !joined(self.store.table.oid()).is_empty()
+    }
+
     /// For what a command writes. It may wait, so no short lock may be held.
     pub fn stamp(&self, command: pg_sys::CommandId) -> Stamp {
         transaction::current_xid();

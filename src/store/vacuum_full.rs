@@ -37,8 +37,10 @@ pub fn copy(old: Store, new: Store, layout: &Arc<Layout>, cutoffs: &Cutoffs) {
     let newest = directory.find_state(Kind::State.all(), |tuple| {
         transaction::precedes(tuple.insertion().0, horizon) && !tuple.is_dead(horizon)
     });
-    // An old transaction that compacted after a younger one leaves no consistent state at the horizon.
-    let merges = newest.is_none_or(|(state, _)| state.newest_xid < transaction::widen(horizon));
+    // There is no consistent state at the horizon if an old transaction compacted after a younger one. And a later
+    // change of key has ended rows without marks.
+    let (newest_xid, sequence) = newest.map_or((0, 0), |(state, _)| (state.newest_xid, state.sequence));
+    let merges = newest_xid < transaction::widen(horizon) && directory.latest().state.rearranged <= sequence;
     let mut recent = Vec::new();
     directory.for_each(&Snapshot::any(), |tuple| {
         let (author, entry) = tuple.author_and_entry();

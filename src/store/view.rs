@@ -75,6 +75,11 @@ impl View {
         self.layers.iter().any(|layer| layer.0.get(&segment).is_some_and(|masked| masked.contains(position)))
     }
 
+    /// Only then may some of its masked rows be live elsewhere.
+    pub fn is_being_merged(&self, entry: &SegmentEntry) -> bool {
+        self.state.merges.iter().any(|merge| merge.sources.contains(&entry.run))
+    }
+
     pub fn masked_rows(&self, segment: u64) -> u64 {
         self.layers.iter().filter_map(|layer| layer.0.get(&segment)).map(|masked| masked.len()).sum()
     }

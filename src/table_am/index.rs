@@ -228,7 +228,7 @@ unsafe extern "C-unwind" fn find_dead_entries(
                 ((*request.deltids.add(at)).tid, &mut *request.status.add((*request.deltids.add(at)).id as usize))
             };
             let Some(id) = id_of(tid).filter(|_| !status.knowndeletable) else { continue };
-            let look_up = || status.promising.then(|| fetch::find(&directory, id, &snapshot));
+            let look_up = || status.promising.then(|| fetch::find(&directory, id, fetch::Origin::Index, &snapshot));
             let found = fetch::remembered(&directory.cached, id, &snapshot).or_else(look_up);
             status.knowndeletable = found.is_some_and(|found| found.is_dead_to_all(store));
             has_dead |= status.knowndeletable;

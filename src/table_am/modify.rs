@@ -53,7 +53,11 @@ impl Target {
     fn fails_crosscheck(&self, crosscheck: pg_sys::Snapshot) -> bool {
         // SAFETY: the caller's snapshot is valid.
         !crosscheck.is_null()
-            && fetch::find(&self.directory, self.place.id, &unsafe { Snapshot::borrowed(crosscheck) }).row().is_none()
+            && fetch::find(&self.directory, self.place.id, fetch::Origin::Elsewhere, &unsafe {
+                Snapshot::borrowed(crosscheck)
+            })
+            .row()
+            .is_none()
     }
 
     fn result(&self, outcome: Outcome, failure: &mut TM_FailureData) -> TM_Result::Type {
@@ -249,15 +253,13 @@ unsafe extern "C-unwind" fn lock(
             policy => patience(policy == pg_sys::LockWaitPolicy::LockWaitBlock),
         };
         let follows = u32::from(flags) & pg_sys::TUPLE_LOCK_FLAG_FIND_LAST_VERSION != 0;
-        let has_on_conflict =
-            pending::with_writer(store.table, command, |writer| writer.borrow().request.has_on_conflict);
+        let is_on_conflict =
+            pending::with_writer(store.table, command, |writer| writer.borrow().refuses_second_touch());
         failure.traversed = false;
         loop {
             let target = Target::new(store, *tid);
             let (directory, id) = (&target.directory, target.place.id);
-            let is_from_this_command =
-                || fetch::any_version(directory, id).is_some_and(|row| row.own_command >= Some(command));
-            let outcome = (!has_on_conflict || !is_from_this_command())
+            let outcome = (!is_on_conflict || !fetch::is_from_command(directory, id, command))
                 .then(|| target.mark(command, Act::Lock(Mode::ALL[mode as usize]), patience));
             let result = outcome.map_or(TM_Result::TM_Invisible, |outcome| target.result(outcome, failure));
             match outcome {
@@ -272,7 +274,7 @@ unsafe extern "C-unwind" fn lock(
                 Some(Outcome::Ended(ender)) if failure.traversed && result == TM_Result::TM_SelfModified => {
                     return target.follow_own_updates(ender, failure);
                 }
-                Some(Outcome::WouldBlock) => return result,
+                Some(Outcome::WouldBlock | Outcome::Ended(_)) => return result,
                 _ => {
                     fetch::any_values(store, id, || directory).inspect(|values| slot::store(store, values, slot));
                     return result;

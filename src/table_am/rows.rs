@@ -7,7 +7,7 @@ use crate::pg::relation::{Lock, Relation};
 use crate::pg::slot::Slot;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{self, guard, memory, transaction};
-use crate::rows::fetch::{self, Found};
+use crate::rows::fetch::{self, Found, Origin};
 use crate::store::tid::{id_of, tid_of};
 use crate::store::{Directory, Store};
 
@@ -43,7 +43,7 @@ fn find(
     snapshot: &Snapshot,
 ) -> Option<(Directory, crate::store::row::Row)> {
     let (id, directory) = (id_of(tid)?, Directory::open(store, Lock::Read));
-    let row = fetch::find(&directory, id, snapshot).row()?;
+    let row = fetch::find(&directory, id, Origin::Elsewhere, snapshot).row()?;
     Some((directory, row))
 }
 
@@ -149,6 +149,7 @@ unsafe extern "C-unwind" fn fetch_for_index(
                 fetch::find(
                     directory.get_or_insert_with(|| memory.run(|| Directory::open(store, Lock::Read))),
                     id,
+                    Origin::Index,
                     &snapshot,
                 )
             });

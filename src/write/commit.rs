@@ -9,12 +9,12 @@ use doric_columns::segment::Encoded;
 use foldhash::HashSet;
 
 use super::definition::Definition;
-use super::keyed::{Merged, REPLACE};
+use super::keyed::{KeyWrite, Merged, REPLACE};
 use super::lookup::Lookup;
 use super::small::SmallRows;
 use crate::pg::locks::{Purpose, TableLock};
 use crate::pg::snapshot::Snapshot;
-use crate::rows::{Marker, serializable};
+use crate::rows::{Marker, Verdict, serializable};
 use crate::shared::{Spot, Topic};
 use crate::store::reader::Reader;
 use crate::store::{Directory, RunEnd, Stamp};
@@ -51,8 +51,7 @@ impl Commit<'_> {
         let mut marker = Marker::new(merged.since.clone());
         match form {
             Form::Small(small) => {
-                self.mark_stored_rows(&mut marker, merged, &mut is_stored);
-                self.take_keys(merged, &mut is_stored);
+                self.take_keys_in_turn(&mut marker, merged, &mut is_stored);
                 small.write(self.directory, self.stamp, self.first_id, |row| is_stored[row]);
             }
             // Two batches that checked at once would both give way, and then wait for each other.
@@ -74,33 +73,55 @@ impl Commit<'_> {
         (is_stored, replaced)
     }
 
+    /// The mark on a key's stored row, if it has one.
+    fn change(&self, write: &KeyWrite) -> Option<RowChange> {
+        let successor = write.row.map(|row| self.first_id + u64::from(row));
+        Some(RowChange {
+            place: write.stored?,
+            act: successor.map_or(Act::Lock(Mode::NoKeyUpdate), |_| REPLACE),
+            successor,
+        })
+    }
+
     fn mark_stored_rows(&self, marker: &mut Marker, merged: &mut Merged, is_stored: &mut [bool]) {
-        let change = |(at, write): (usize, &super::keyed::KeyWrite)| {
-            let successor = write.row.map(|row| self.first_id + u64::from(row));
-            let act = successor.map_or(Act::Lock(Mode::NoKeyUpdate), |_| REPLACE);
-            Some((at, RowChange { place: write.stored?, act, successor }))
-        };
-        let (writes, changes): (Vec<usize>, Vec<RowChange>) =
-            merged.writes.iter().enumerate().filter_map(change).unzip();
+        let changes = merged.writes.iter().enumerate().filter_map(|(at, write)| Some((at, self.change(write)?)));
+        let (writes, changes): (Vec<usize>, Vec<RowChange>) = changes.unzip();
         for (refused, blocker) in marker.try_all(self.directory, self.stamp, &changes) {
-            merged.writes[writes[refused]].row.inspect(|&row| is_stored[row as usize] = false);
-            merged.defer(writes[refused], blocker);
+            merged.defer(writes[refused], blocker, is_stored);
         }
     }
 
-    fn take_keys(&self, merged: &mut Merged, is_stored: &mut [bool]) {
-        for at in 0..merged.writes.len() {
+    /// Takes keys in their order of arrival, and none after one that must be waited for. So statements that name keys
+    /// in the same order cannot deadlock.
+    fn take_keys_in_turn(&self, marker: &mut Marker, merged: &mut Merged, is_stored: &mut [bool]) {
+        let (mut order, mut is_stopped) = ((0..merged.writes.len()).collect::<Vec<_>>(), false);
+        order.sort_unstable_by_key(|&at| merged.writes[at].arrival);
+        let (first_deferred, later_blocker) = (merged.first_deferred(), merged.blocker.take());
+        for at in order {
             let write = merged.writes[at];
-            let Some(row) = write.row.map(|row| row as usize).filter(|&row| is_stored[row]) else { continue };
-            let (id, ticket) = (self.first_id + row as u64, merged.tickets.get(write.probe as usize));
-            if write.stored.is_some() {
-                let hash = key::stored_hash(&merged.probes.keys, write.probe as usize);
-                self.directory.insert(&Entry::Key { hash, id }, self.stamp);
-            } else if !ticket.is_some_and(|ticket| ticket.redeem(self.directory, self.stamp, id)) {
-                is_stored[row] = false;
-                merged.defer(at, None);
+            let id = write.row.map(|row| self.first_id + u64::from(row));
+            let outcome = match self.change(&write) {
+                _ if is_stopped || first_deferred.is_some_and(|deferred| deferred < write.arrival) => Err(None),
+                Some(change) => match marker.try_one(self.directory, self.stamp, change, None) {
+                    Verdict::Free { .. } => {
+                        let hash = key::stored_hash(&merged.probes.keys, write.probe as usize);
+                        id.inspect(|&id| _ = self.directory.insert(&Entry::Key { hash, id }, self.stamp));
+                        Ok(())
+                    }
+                    Verdict::Wait { xid, .. } => Err(Some(xid)),
+                    Verdict::Ended(_) => Err(None),
+                },
+                None => {
+                    let ticket = merged.tickets.get(write.probe as usize).zip(id);
+                    ticket.filter(|(ticket, id)| ticket.redeem(self.directory, self.stamp, *id)).map(drop).ok_or(None)
+                }
+            };
+            if let Err(blocker) = outcome {
+                is_stopped |= first_deferred.is_none_or(|deferred| deferred > write.arrival);
+                merged.defer(at, blocker, is_stored);
             }
         }
+        merged.blocker = merged.blocker.or(later_blocker.filter(|_| !is_stopped));
     }
 
     /// Once the short locks have been waited out, whoever has taken one of the keys can be seen, and whoever has not
@@ -122,9 +143,8 @@ impl Commit<'_> {
         let taken: HashSet<u32> = others.map(|found| found.probe).chain(lookup.rivals.keys().copied()).collect();
         for at in 0..merged.writes.len() {
             let write = merged.writes[at];
-            if let Some(row) = write.row.filter(|_| write.stored.is_none() && taken.contains(&write.probe)) {
-                is_stored[row as usize] = false;
-                merged.defer(at, None);
+            if write.stored.is_none() && taken.contains(&write.probe) {
+                merged.defer(at, None, is_stored);
             }
         }
     }

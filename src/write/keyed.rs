@@ -40,6 +40,8 @@ pub enum Purpose {
 #[derive(Debug, Clone, Copy)]
 pub struct KeyWrite {
     pub probe: u32,
+    /// The first of the given rows that has the key.
+    pub arrival: u32,
     pub stored: Option<Place>,
     /// Its row in [`Merged::rows`]. Absent if all that arrived came too late for the sequence column.
     pub row: Option<u32>,
@@ -74,10 +76,15 @@ pub struct Merger<'a> {
 }
 
 impl Merged {
-    pub fn defer(&mut self, write: usize, blocker: Option<TransactionId>) {
+    pub fn defer(&mut self, write: usize, blocker: Option<TransactionId>, is_stored: &mut [bool]) {
+        self.writes[write].row.inspect(|&row| is_stored[row as usize] = false);
         let start = write.checked_sub(1).map_or(0, |before| self.groups.ends[before]);
         self.deferred.extend(&self.groups.rows[start as usize..self.groups.ends[write] as usize]);
         self.blocker = self.blocker.or(blocker);
+    }
+
+    pub fn first_deferred(&self) -> Option<u32> {
+        self.deferred.iter().copied().min()
     }
 
     /// The rows of `given` that are still to be written, in their order of arrival.
@@ -121,12 +128,13 @@ impl Merger<'_> {
                 || lookup.rivals.get(&probe).copied(),
                 |place| needs_stored.then_some(place).and_then(busy),
             );
-            blocker = blocker.or(rival);
-            if rival.is_some() {
+            let arrival = group[usize::from(stored.is_some())];
+            if let Some(rival) = rival {
+                blocker = blocker.filter(|&(first, _)| first < arrival).or(Some((arrival, rival)));
                 deferred.extend_from_slice(group);
             } else {
                 groups.push(group.iter().copied());
-                writes.push(KeyWrite { probe, stored, row: Some(writes.len() as u32) });
+                writes.push(KeyWrite { probe, arrival, stored, row: Some(writes.len() as u32) });
             }
         });
         if let Some(group) = groups.iter().find(|group| group.len() > 1) {
@@ -139,7 +147,18 @@ impl Merger<'_> {
             false => batch.take(&groups.iter().map(|group| group[group.len() - 1]).collect::<Vec<_>>()),
         };
         let known = lookup.found.iter().filter(|_| !definition.hashed.is_empty()).map(|found| found.place.id).collect();
-        Merged { rows, writes, groups, deferred, blocker, since, probes, known, tickets, key_count }
+        Merged {
+            rows,
+            writes,
+            groups,
+            deferred,
+            blocker: blocker.map(|first| first.1),
+            since,
+            probes,
+            known,
+            tickets,
+            key_count,
+        }
     }
 
     fn combine(&self, batch: &Batch, groups: &Groups, arrived: u32, writes: &mut [KeyWrite]) -> Batch {

@@ -57,8 +57,7 @@ impl Lookup {
             rivals_in_segments(reader, definition, probes, &mut rivals);
         }
         let mut marker = Marker::new(reader.view.state.clone());
-        // A row that its own subtransaction has ended can never be live.
-        rivals.retain(|&(_, id, xid)| marker.ender(reader.directory, id).is_none_or(|ender| ender.xid != xid));
+        rivals.retain(|&(_, id, xid)| marker.ender(reader.directory, id).is_none_or(|ender| !ender.takes_back(xid)));
         Self { found, stored, rivals: rivals.into_iter().map(|(probe, _, xid)| (probe, xid)).collect() }
     }
 

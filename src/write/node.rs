@@ -80,12 +80,11 @@ unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut
         // SAFETY: the state is initialised and its table open. The planner gave the child the table's row type.
         unsafe {
             let (estate, table) = ((*state).ss.ps.state, Relation::from_raw((*state).ss.ss_currentRelation));
-            let writer = pending::writer(table, (*estate).es_output_cid);
+            let (writer, plan) =
+                (pending::writer(table, (*estate).es_output_cid), &*(*state).ss.ps.plan.cast::<pg_sys::Scan>());
             let is_stored = writer.borrow().definition.stores_rows_as_given();
-            let (source, constraints) = (
-                node::pointers((*state).custom_ps)[0],
-                Constraints::new(table, (*(*state).ss.ps.plan.cast::<pg_sys::Scan>()).scanrelid, estate),
-            );
+            let (source, constraints) =
+                (node::pointers((*state).custom_ps)[0], Constraints::new(table, plan.scanrelid, estate));
             let copies = table.descriptor().constraints().is_some() || table.class().relispartition;
             let own = Slot::from_raw((*state).ss.ss_ScanTupleSlot);
             while let Some(mut row) = Slot::if_full(pg_sys::ExecProcNode(source)) {
@@ -95,6 +94,7 @@ unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut
                     constraints.prepare(row, is_stored);
                 }
                 // The source may have written to the table itself.
+                writer.borrow_mut().serve(&plan.plan, &*(*estate).es_plannedstmt, plan.scanrelid);
                 writer.borrow_mut().start_inserting(table, false);
                 pending::push(&writer, row);
                 constraints.forget_row();

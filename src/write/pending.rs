@@ -171,6 +171,7 @@ pub fn flush_all() {
 /// At the end of a transaction.
 pub fn forget_all() {
     WRITERS.take();
+    crate::shared::claims::release_all();
     BUFFERED.set(0);
 }
 

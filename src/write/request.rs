@@ -67,13 +67,17 @@ impl Request {
             Some(Statement::Copy(target)) if reaches_table(target) => return Self { target, ..request },
             _ => return request,
         };
+        let mut writes = 0;
         for node in Node::at(plan.planTree).into_iter().chain(node::nodes(plan.subplans)) {
             let (write, own) = (node.cast::<pg_sys::ModifyTable>(), super::node::target_of(node));
             let returned = write.and_then(|write| Node::at(write.returningLists)).map(Node::find_all::<pg_sys::Var>);
             request.returns_row_ids |= returned.into_iter().flatten().any(|var| var.varattno < 0);
             let named = write.map(|write| write.nominalRelation).or(own).map(|index| entry(plan, index));
             let Some(named) = named.filter(|named| reaches_table(named.relid)) else { continue };
-            (request.target, request.user) = (named.relid, version::checked_user(plan, named).unwrap_or(request.user));
+            // Of several writes, none may borrow the rights that another has through a view.
+            writes += 1;
+            (request.target, request.user) =
+                if writes == 1 { Self::rights(plan, named) } else { (named.relid, pg::current_user()) };
             let Some(write) = write else { continue };
             request.observer = request.observer.or(observer(write));
             request.has_on_conflict |= write.onConflictAction != pg_sys::OnConflictAction::ONCONFLICT_NONE;
@@ -81,6 +85,11 @@ impl Request {
                 [pg_sys::CmdType::CMD_UPDATE, pg_sys::CmdType::CMD_MERGE].contains(&write.operation);
         }
         request
+    }
+
+    /// The target and the user of a write to the table `named`.
+    pub fn rights(plan: &pg_sys::PlannedStmt, named: &pg_sys::RangeTblEntry) -> (Oid, Oid) {
+        (named.relid, version::checked_user(plan, named).unwrap_or_else(pg::current_user))
     }
 
     /// A row that meets a key updates it.

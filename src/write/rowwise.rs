@@ -9,17 +9,18 @@ use std::ptr::null_mut;
 use doric_columns::directory::{Act, Place};
 use pgrx::pg_sys::{self, CmdType, OnConflictAction, ResultRelInfo, TM_Result, TupleTableSlot, WCOKind};
 
-use super::constraints::Constraints;
+use super::constraints::{Constraints, check_stored};
 use super::definition::Definition;
 use super::keys::{self, Seat};
 use super::pending::{self, Shared};
 use super::{indexes, keyed, request};
 use crate::pg::error::{Code, report, serialization_failure};
+use crate::pg::evaluator::Executor;
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::slot::Slot;
 use crate::pg::{node, transaction, version};
-use crate::rows::Patience;
-use crate::store::tid::tid_of;
+use crate::rows::{Patience, fetch};
+use crate::store::tid::{id_of, tid_of};
 use crate::store::{Directory, Store};
 
 /// A running INSERT or COPY. Every method is unsafe because it trusts the executor's state behind the pointers.
@@ -42,6 +43,16 @@ struct Arrival<'a> {
 
 /// The old and new row that RETURNING shows, if a row was stored.
 type Stored = Option<(*mut TupleTableSlot, *mut TupleTableSlot)>;
+
+fn is_from_command(table: Relation, tid: pg_sys::ItemPointerData, command: pg_sys::CommandId) -> bool {
+    id_of(tid).is_some_and(|id| fetch::is_from_command(&Directory::open(Store::of(table), Lock::Read), id, command))
+}
+
+fn refuse_second_touch() -> ! {
+    report(Code::ERRCODE_CARDINALITY_VIOLATION, "ON CONFLICT DO UPDATE command cannot affect row a second time")
+        .hint("Ensure that no rows proposed for insertion within the same command have duplicate constrained values.")
+        .raise()
+}
 
 impl Inserter {
     /// # Safety
@@ -114,6 +125,9 @@ impl Inserter {
             let (target, slot) = self.route(slot);
             let (table, slot) = (Relation::from_raw((*target).ri_RelationDesc), Slot::from_raw(slot));
             let writer = &pending::writer(table, (*self.estate).es_output_cid);
+            if let Some(plan) = self.plan {
+                writer.borrow_mut().serve(&plan.plan, &*(*self.estate).es_plannedstmt, plan.nominalRelation);
+            }
             let definition = &*writer.borrow().definition.clone();
             let arrival = Arrival { target, table, definition, writer, slot };
             let stored = if self.takes_batches(&arrival) {
@@ -294,18 +308,27 @@ impl Inserter {
                     return Some(None);
                 }
                 OnConflictAction::ONCONFLICT_NONE => writer.borrow().request.require_update_privilege(definition),
+                _ if is_from_command(table, tid, (*estate).es_output_cid) => refuse_second_touch(),
                 _ => {}
             }
             let (mode, waits) = (pg_sys::ExecUpdateLockMode(estate, target), pg_sys::LockWaitPolicy::LockWaitBlock);
             let mut locked = tid;
-            match pg_sys::table_tuple_lock(table.raw(), &raw mut locked, snapshot, old, (*estate).es_output_cid, mode, waits, 0, &raw mut failure) {
+            match pg_sys::table_tuple_lock(
+                table.raw(),
+                &raw mut locked,
+                snapshot,
+                old,
+                (*estate).es_output_cid,
+                mode,
+                waits,
+                0,
+                &raw mut failure,
+            ) {
                 TM_Result::TM_Ok => require_visible(),
-                TM_Result::TM_Invisible | TM_Result::TM_SelfModified => {
-                    report(Code::ERRCODE_CARDINALITY_VIOLATION, "ON CONFLICT DO UPDATE command cannot affect row a second time")
-                        .hint("Ensure that no rows proposed for insertion within the same command have duplicate constrained values.")
-                        .raise()
+                TM_Result::TM_Invisible | TM_Result::TM_SelfModified => refuse_second_touch(),
+                TM_Result::TM_Deleted if transaction::keeps_one_snapshot() => {
+                    serialization_failure("concurrent delete")
                 }
-                TM_Result::TM_Deleted if transaction::keeps_one_snapshot() => serialization_failure("concurrent delete"),
                 _ if transaction::keeps_one_snapshot() => serialization_failure("concurrent update"),
                 _ => return None,
             }
@@ -335,7 +358,7 @@ impl Inserter {
 
     /// Replaces a row that this transaction has locked. Returns false if a trigger says not to.
     unsafe fn update(self, arrival: &Arrival, tid: &mut pg_sys::ItemPointerData, new: Slot) -> bool {
-        let (&Arrival { target, table, .. }, estate) = (arrival, self.estate);
+        let (&Arrival { target, table, definition, .. }, estate) = (arrival, self.estate);
         let (mut failure, mut mode, mut indexes) = Default::default();
         // SAFETY: the constructor's promise, and `new` is a row of the target.
         unsafe {
@@ -367,7 +390,14 @@ impl Inserter {
                     .raise();
             }
             self.check(WCOKind::WCO_RLS_UPDATE_CHECK, target, new.raw());
-            constraints.check(new);
+            // The executor's error would show the columns that the statement sets, with the stored values in them.
+            match self.action() {
+                OnConflictAction::ONCONFLICT_NONE if !definition.stores_rows_as_given() => {
+                    let executor = Executor::new();
+                    executor.memory().run(|| check_stored(table, &executor, || definition.batch_of(&[new])));
+                }
+                _ => constraints.check(new),
+            }
             let (command, snapshot) = ((*estate).es_output_cid, (*estate).es_snapshot);
             let result = pg_sys::table_tuple_update(
                 table.raw(),

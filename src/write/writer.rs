@@ -10,7 +10,7 @@ use super::changes::Changes;
 use super::commit::{Commit, Form};
 use super::definition::Definition;
 use super::keyed::{Merged, Merger, Purpose};
-use super::request::{Request, refuse_published};
+use super::request::{Request, entry, refuse_published};
 use super::small::{SMALL_ROWS, SmallRows};
 use crate::pg::evaluator::Executor;
 use crate::pg::locks::{self, TableLock};
@@ -38,7 +38,8 @@ pub struct Writer {
     is_admitted: bool,
     /// Whether the buffered rows' index entries are ours to make.
     makes_index_entries: bool,
-    /// Whether INSERT may buffer its rows, once that is known.
+    /// The plan node of ours that is inserting, if one is, and whether it may buffer its rows, once that is known.
+    node: *const pg_sys::Plan,
     pub(super) takes_batches: Option<bool>,
     buffer: Option<BatchBuilder>,
     pub buffered_bytes: usize,
@@ -65,6 +66,7 @@ impl Writer {
             purpose,
             is_admitted: purpose == Purpose::Rearrange,
             makes_index_entries: false,
+            node: std::ptr::null(),
             takes_batches: None,
             buffer: None,
             buffered_bytes: 0,
@@ -84,6 +86,22 @@ impl Writer {
         }
     }
 
+    /// Comes before each row from a plan node, whose target is entry `index` of the statement's range table. Several
+    /// in one statement may write to the table, each with its own rights and checks.
+    #[inline]
+    pub fn serve(&mut self, node: &pg_sys::Plan, statement: &pg_sys::PlannedStmt, index: u32) {
+        if !std::ptr::eq(self.node, node) {
+            self.flush();
+            (self.request.target, self.request.user) = Request::rights(statement, entry(statement, index));
+            (self.node, self.takes_batches) = (node, None);
+        }
+    }
+
+    /// Whether a lock is for PostgreSQL's own ON CONFLICT, which may not touch a row from the same command.
+    pub fn refuses_second_touch(&self) -> bool {
+        self.request.has_on_conflict && self.node.is_null()
+    }
+
     /// Comes before rows are pushed. With `by_executor`, PostgreSQL's executor is doing the insert.
     pub fn start_inserting(&mut self, table: Relation, by_executor: bool) {
         let is_first = self.buffer.is_none() || self.makes_index_entries == by_executor;
@@ -93,6 +111,9 @@ impl Writer {
                 self.request.refuse_observers(table, &self.definition);
             }
             self.flush();
+            if by_executor && !std::mem::take(&mut self.node).is_null() {
+                self.request = Request::of(table);
+            }
             (self.makes_index_entries, self.buffer) =
                 (!by_executor, Some(BatchBuilder::new(self.definition.own_fields())));
         }
@@ -161,7 +182,8 @@ impl Writer {
             while let Some(given) = next.take() {
                 let prepared = writer.prepare(directory, given);
                 let rows = prepared.merged.as_ref().map_or(&prepared.given, |merged| &merged.rows);
-                match SmallRows::encode(&writer.definition, rows) {
+                let has_tickets = prepared.merged.as_ref().is_none_or(|merged| !merged.tickets.is_empty());
+                match (has_tickets || rows.rows == 0).then(|| SmallRows::encode(&writer.definition, rows)).flatten() {
                     Some(small) => next = writer.store(directory, prepared, &Form::Small(small)),
                     None => {
                         let job = super::start_job(&writer.definition.layout, rows.clone());

@@ -21,6 +21,7 @@ pub mod policy;
 pub mod run_merge;
 mod schema;
 pub mod segment;
+mod select;
 pub mod simd;
 pub mod small_run;
 mod value;

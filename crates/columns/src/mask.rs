@@ -4,7 +4,7 @@ use arrow::buffer::{BooleanBuffer, Buffer};
 use bitvec::vec::BitVec;
 use multiversion::multiversion;
 
-use crate::simd;
+use crate::{select, simd};
 
 pub type Mask = BitVec<u64>;
 
@@ -26,6 +26,9 @@ pub fn positions_in(words: &[u64]) -> Vec<u32> {
     // Writing eight positions at a time, needed or not, avoids a mispredicted branch per word.
     const STRIDE: usize = 8;
     let count = words.iter().map(|word| word.count_ones() as usize).sum();
+    if let Some(positions) = select::positions(words, count) {
+        return positions;
+    }
     let mut out = vec![0u32; count + STRIDE];
     let mut filled = 0;
     for (base, &word) in (0u32..).step_by(64).zip(words) {

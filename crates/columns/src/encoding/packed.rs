@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blocks::{Blocks, Body, Codec, Stage};
 use crate::error::ensure;
-use crate::{BLOCK_ROWS, Result, Rows, simd};
+use crate::{BLOCK_ROWS, Result, Rows, select, simd};
 
 const BLOCK_WORDS: usize = BLOCK_ROWS / 64;
 /// With fewer rows wanted from a block, unpacking them singly beats unpacking the block.
@@ -300,7 +300,7 @@ impl Packed {
                 out.extend(rows.iter().map(|row| row % BLOCK_ROWS).map(|row| at(row, lanes[row].into())));
             }
             Rows::Range(range) => simd::extend(out, &lanes[range.start % BLOCK_ROWS..][..range.len()], flat),
-            Rows::Listed(rows) => out.extend(rows.iter().map(|&row| flat(lanes[row as usize % BLOCK_ROWS]))),
+            Rows::Listed(rows) => select::gather(lanes, rows, |lane| flat(L::truncate(lane)), out),
         });
     }
 
