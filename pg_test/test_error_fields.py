@@ -31,3 +31,28 @@ def test_a_violation_names_its_table_and_constraint(session: Session, storage: s
 
 def test_a_position_survives(session: Session) -> None:
     assert diagnosis(session, "CREATE TABLE t (k no_such_type)").statement_position == "19"
+
+
+@pytest.mark.parametrize("storage", ["USING heap", "USING doric WITH (unique_key = 'k')"])
+@pytest.mark.parametrize(
+    "interlude",
+    [
+        "RAISE NOTICE 'handling';",
+        "BEGIN PERFORM 1 / 0; EXCEPTION WHEN division_by_zero THEN NULL; END;",
+        "BEGIN INSERT INTO t VALUES (10); EXCEPTION WHEN check_violation THEN NULL; END;",
+    ],
+    ids=["notice", "another error", "another violation"],
+)
+def test_an_error_raised_again_keeps_its_fields(
+    session: Session, storage: str, interlude: str
+) -> None:
+    session.run(
+        "CREATE TABLE t (k int CONSTRAINT positive CHECK (k > 0) CONSTRAINT small CHECK (k < 10))"
+        f" {storage}"
+    )
+    block = "DO $$BEGIN INSERT INTO t VALUES (0); {} END$$"
+    original = diagnosis(session, block.format(""))
+    error = diagnosis(session, block.format(f"EXCEPTION WHEN OTHERS THEN {interlude} RAISE;"))
+    assert (error.table_name, error.constraint_name) == ("t", "positive")
+    assert "INSERT INTO t VALUES (0)" in (error.context or "")
+    assert error.context == original.context

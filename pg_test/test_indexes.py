@@ -9,7 +9,7 @@ from harness.interleaving import vacuum_everything_dead
 from harness.outcome import IN_ORDER
 from harness.shapes import Shape
 from harness.stage import Stage
-from harness.table import Model
+from harness.table import Model, Table
 from harness.twin import Twin
 from harness.workspace import Workspace
 
@@ -206,6 +206,17 @@ def test_an_exclusion_constraint(twin: Twin, shape: Shape) -> None:
     twin.assert_same_change("UPDATE t SET amount = 0 WHERE k < 50")
 
 
+def test_a_new_partition_inherits_an_exclusion_constraint(twin: Twin) -> None:
+    table = Table("k int, v int, EXCLUDE USING btree (k WITH =, v WITH =)")
+    twin.create_without_merge(table, "PARTITION BY RANGE (k)")
+    twin.run("CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10)")
+    assert access_method(twin.doric, "low") == "doric"
+    twin.assert_same_change("INSERT INTO t VALUES (1, 1), (1, 2)")
+    for statement in ("INSERT INTO t VALUES (1, 1)", "UPDATE t SET v = 1 WHERE v = 2"):
+        twin.assert_both_fail(statement, sqlstate.EXCLUSION_VIOLATION)
+    twin.assert_intact("low")
+
+
 def test_indexes_outlive_a_change_of_access_method(twin: Twin, model: Model) -> None:
     table = ledger.table(model)
     twin.run(table.create_heap, f"INSERT INTO t {shapes.rows(1, 3000)}")
@@ -229,3 +240,45 @@ def test_an_index_across_segments(twin: Twin) -> None:
     twin.compact()
     twin.doric.configure(INDEX_SCANS)
     twin.assert_same("SELECT count(*), sum(hashtext(t::text)) FROM t WHERE note > ''")
+
+
+def test_reading_an_unused_ctid_does_not_hide_its_later_row(
+    workspace: Workspace, twin: Twin
+) -> None:
+    twin.create(Table("k int PRIMARY KEY, v int"))
+    twin.run("INSERT INTO t VALUES (1, 1)")
+    probe = "SELECT * FROM t WHERE ctid = '(0,2)'"
+    twin.assert_same(probe)
+    other = workspace.twin()
+    other.run("INSERT INTO t VALUES (2, 2)")
+    assert other.doric.rows(probe) == [(2, 2)]
+    # Had the first scan taken the row for dead, it would have killed the entry for the second.
+    for reader in (twin, other):
+        reader.doric.configure(INDEX_SCANS)
+        reader.doric.plan("SELECT * FROM t WHERE k = 2").assert_has("Scan using t_pkey")
+        reader.assert_same("SELECT * FROM t WHERE k = 2")
+    other.assert_both_fail("INSERT INTO t VALUES (2, 3)", sqlstate.UNIQUE_VIOLATION)
+    twin.assert_intact()
+
+
+@shapes.each(*shapes.WITH_PRIMARY_KEY)
+def test_many_updates_of_a_few_rows(workspace: Workspace, twin: Twin, shape: Shape) -> None:
+    """Their versions fill leaf pages, from which B-trees then delete entries bottom-up."""
+    shape.create(twin)
+    create_indexes(twin)
+    twin.run("SET synchronous_commit = off")
+    updates = """DO $$BEGIN FOR n IN 1..500 LOOP
+                     UPDATE t SET amount = 7 + n / 400 WHERE k = 500 + n % 3;
+                     IF n % 10 = 0 THEN ROLLBACK; ELSE COMMIT; END IF;
+                 END LOOP; END$$"""
+    twin.run(updates, updates)
+    old = workspace.twin()
+    old.run("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1")
+    twin.run(updates, "UPDATE t SET amount = 9 WHERE k = 501")
+    by_key = "SELECT * FROM t WHERE k BETWEEN 400 AND 600"
+    for reader in (twin, old):
+        assert_indexes_agree(reader)
+        with reader.doric.using(INDEX_SCANS):
+            reader.doric.plan(by_key).assert_has("Scan using t_pkey")
+            reader.assert_same(by_key)
+    twin.assert_intact()

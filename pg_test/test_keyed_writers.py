@@ -68,6 +68,11 @@ SCRIPTS = {
         a: ROLLBACK TO s; {bulk}  -- 40001
         a: ROLLBACK TO s; INSERT INTO t VALUES (2, 7), (5001, 7) {merge}
         a: COMMIT""",
+    "a waiter does not hold the keys that it has not reached": """
+        a: BEGIN; INSERT INTO t VALUES (1, 1) {merge}
+        b: INSERT INTO t VALUES (1, 20), (2, 20) {merge}  -- waits
+        a: INSERT INTO t VALUES (2, 1) {merge}
+        a: COMMIT""",
     "a deadlock on keys": """
         a: BEGIN; INSERT INTO t VALUES (5000, 1) {merge}
         b: BEGIN; SET LOCAL deadlock_timeout = '10ms'; INSERT INTO t VALUES (1, 2) {merge}
@@ -154,3 +159,20 @@ def test_a_unique_index_makes_writers_wait(workspace: Workspace, shape: Shape) -
         b: INSERT INTO t VALUES (5004, 0, 'new')  -- waits
         c: INSERT INTO t VALUES (5005, 0, 'note 2')  -- waits 23505
         a: ROLLBACK""")
+
+
+@shapes.each(Shape(Model.UNIQUE), *shapes.WITH_PRIMARY_KEY[:2])
+def test_new_keys_stay_taken_while_their_writer_updates_them(
+    workspace: Workspace, shape: Shape
+) -> None:
+    stage = Stage(workspace)
+    shape.create(stage.twin, keys=0)
+    stage.twin.run(CREATE_GATE)
+    ending = "waits 23505" if shape.model is Model.DUPLICATE else "waits"
+    stage.play(f"""
+        gate: SELECT pg_advisory_lock(1)
+        a: BEGIN; {shape.insert(1, 200)}
+        a: UPDATE t SET amount = CASE k WHEN 200 THEN gate() ELSE 1 END  -- waits
+        b: INSERT INTO t VALUES (100, 7) {shape.merge()}  -- {ending}
+        gate: SELECT pg_advisory_unlock(1)
+        a: COMMIT""")

@@ -6,6 +6,7 @@ from harness import shapes
 from harness.shapes import Shape
 from harness.table import Model, Table
 from harness.twin import Twin
+from harness.workspace import Workspace
 
 LOOKUP = "Custom Scan (DoricLookup)"
 
@@ -49,6 +50,20 @@ def test_a_cached_lookup_follows_its_parameter_and_the_table(twin: Twin, shape: 
             twin.assert_same(f"EXECUTE read ({key})")
         twin.run(change)
         twin.compact()
+
+
+@shapes.each(*shapes.keyed(*shapes.FEW))
+def test_a_snapshot_may_see_two_rows_of_one_key(
+    workspace: Workspace, twin: Twin, shape: Shape
+) -> None:
+    shape.create(twin)
+    old = workspace.twin()
+    old.run("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1")
+    twin.run("DELETE FROM t WHERE k = 1")
+    old.run("INSERT INTO t VALUES (1, 7)")
+    old.doric.plan("SELECT * FROM t WHERE k = 1").assert_has(LOOKUP)
+    for key in ("k", "k + 0"):
+        old.assert_same(f"SELECT * FROM t WHERE {key} = 1")
 
 
 @pytest.mark.parametrize("count", [10, 3000])

@@ -11,6 +11,7 @@ from harness.constants import CREATE_CASELESS_COLLATION
 from harness.session import Session
 from harness.table import Model, Table
 from harness.twin import Twin
+from harness.waiting import HANG_SECONDS
 
 # A way to write rows, each given as the SQL of its values.
 Delivery = Callable[[Twin, list[str]], None]
@@ -195,6 +196,16 @@ def test_the_greatest_sequence_value_wins(
     )
     deliver(twin, [f"1, {version or 'NULL'}, {n}" for n, version in enumerate(versions)])
     assert twin.doric.rows("SELECT * FROM t") == [(1, versions[winner], winner)]
+
+
+@pytest.mark.parametrize("late", ["k <= 500", "k > 600", "k % 11 < 5"])
+def test_a_batch_of_late_rows_and_new_keys(twin: Twin, late: str) -> None:
+    """It is big enough for a segment only until its late rows are dropped."""
+    twin.create(Table("k int, version int", Model.UNIQUE, "k", sequence_column="version"))
+    twin.run(f"INSERT INTO t SELECT k, 5 FROM generate_series(1, 1100) k WHERE {late}")
+    twin.doric.run(f"SET statement_timeout = '{HANG_SECONDS}s'")
+    twin.run("INSERT INTO t SELECT k, 4 FROM generate_series(1, 1100) k")
+    twin.assert_intact()
 
 
 def test_a_column_left_out_takes_its_default_and_then_merges(session: Session) -> None:

@@ -1,5 +1,7 @@
 """ON CONFLICT, with a B-tree or the model's key as its arbiter, and RETURNING from a merge."""
 
+import itertools
+
 import pytest
 
 from harness import ledger, plan, shapes, sqlstate
@@ -45,6 +47,27 @@ def test_a_key_that_comes_twice_in_one_statement(twin: Twin, shape: Shape) -> No
         "INSERT INTO t VALUES (1) ON CONFLICT (k) DO UPDATE SET k = 2", sqlstate.UNIQUE_VIOLATION
     )
     twin.assert_intact()
+
+
+@shapes.each(*shapes.keyed(*shapes.FEW), *shapes.keyed(*shapes.WITH_PRIMARY_KEY))
+def test_each_write_of_a_statement_keeps_its_own_action(twin: Twin, shape: Shape) -> None:
+    shape.create(twin)
+    ignore = "INSERT INTO t VALUES (1, 99), (9000, 99) ON CONFLICT DO NOTHING"
+    update = "INSERT INTO t VALUES (3, 99) ON CONFLICT (k) DO UPDATE SET amount = -t.amount"
+    merge = f"INSERT INTO t VALUES (2, 5), (9001, 5) {shape.merge()}"
+    for a, b, c in itertools.permutations([ignore, update, merge]):
+        twin.assert_same_change(f"WITH a AS ({a}), b AS ({b}) {c}")
+
+    # A merge may meet a key twice, which heap must take one statement at a time.
+    rows = ["(4, 5)", "(4, 6)"]
+    for other, returning in itertools.product([ignore, update], ["", "RETURNING *"]):
+        twin.heap.run(
+            other, *(for_heap(f"INSERT INTO t VALUES {row} {shape.merge()}") for row in rows)
+        )
+        twin.doric.run(
+            f"WITH w AS ({other} RETURNING *) INSERT INTO t VALUES {', '.join(rows)} {returning}"
+        )
+        twin.assert_intact()
 
 
 def test_null_keys_conflict(twin: Twin, merging_model: Model) -> None:

@@ -5,8 +5,8 @@ import pytest
 
 from harness import ledger
 from harness.session import Session
-from harness.sqlstate import INSUFFICIENT_PRIVILEGE
-from harness.table import Model
+from harness.sqlstate import CHECK_VIOLATION, INSUFFICIENT_PRIVILEGE
+from harness.table import Model, Table
 from harness.twin import Twin
 
 VIEWS = ["doric.tables", "doric.segments", "doric.columns"]
@@ -47,6 +47,42 @@ def test_insert_and_update_allow_merging(twin: Twin, merging_model: Model, role:
     create_and_grant(twin, merging_model, "SELECT, INSERT, UPDATE", role)
     twin.run(ledger.insert(1, 10), "RESET ROLE")
     twin.assert_intact()
+
+
+def test_a_merge_cannot_borrow_the_rights_of_another_write(
+    twin: Twin, merging_model: Model, role: str
+) -> None:
+    create_and_grant(twin, merging_model, "INSERT", role)
+    twin.run(
+        "RESET ROLE",
+        "CREATE VIEW v AS SELECT * FROM t WHERE k = 42",
+        f"GRANT INSERT, DELETE ON v TO {role}",
+        f"SET ROLE {role}",
+    )
+    merge = "INSERT INTO t VALUES (1, 7)"
+    for other in ("DELETE FROM v", "INSERT INTO v VALUES (42, 7)"):
+        for first, second in [(other, merge), (merge, other)]:
+            twin.doric.assert_fails(f"WITH w AS ({first}) {second}", INSUFFICIENT_PRIVILEGE)
+    twin.run("RESET ROLE")
+    twin.assert_intact()
+
+
+@pytest.mark.parametrize("returning", ["", "RETURNING k"])
+def test_a_refused_merge_shows_no_unreadable_column(
+    session: Session, role: str, returning: str
+) -> None:
+    table = Table("k int, v int CHECK (v < 1000000)", Model.AGGREGATE, "k", {"v": "sum"})
+    session.run(
+        table.create_doric,
+        "INSERT INTO t VALUES (1, 4242)",
+        f"GRANT INSERT, UPDATE, SELECT (k) ON t TO {role}",
+        f"SET ROLE {role}",
+    )
+    with pytest.raises(psycopg.Error) as caught:
+        session.run(f"INSERT INTO t VALUES (1, 999999) {returning}")
+    assert caught.value.sqlstate == CHECK_VIOLATION
+    for secret in (4242, 4242 + 999999):
+        assert str(secret) not in str(caught.value)
 
 
 def test_reading_needs_select_on_each_column(twin: Twin, role: str) -> None:

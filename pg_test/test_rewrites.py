@@ -132,3 +132,16 @@ def test_doric_becomes_heap(twin: Twin, model: Model) -> None:
     assert options(twin.doric) == {}
     twin.run("UPDATE t SET amount = -amount WHERE k < 50", "VACUUM FULL t")
     twin.assert_same("SELECT * FROM t")
+
+
+@pytest.mark.parametrize(
+    ("model", "key"), [(Model.DUPLICATE, "amount"), (Model.UNIQUE, "k, amount")]
+)
+def test_vacuum_full_after_a_change_of_key_under_an_old_snapshot(
+    workspace: Workspace, twin: Twin, model: Model, key: str
+) -> None:
+    twin.create(Table("k int, amount int", model, "k"))
+    twin.run("INSERT INTO t SELECT n, -n FROM generate_series(1, 10) n")
+    workspace.connect().run("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1")
+    twin.doric.run(f"ALTER TABLE t SET ({model}_key = '{key}')", "VACUUM FULL t")
+    twin.assert_intact()

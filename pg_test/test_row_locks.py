@@ -6,9 +6,11 @@ import pytest
 
 from harness import shapes, sqlstate
 from harness.constants import TINY_MEMORY
+from harness.interleaving import start_blocked
 from harness.shapes import Shape
 from harness.stage import CREATE_GATE, SETTINGS, Stage, each_setting
 from harness.table import Model
+from harness.waiting import wait_until
 from harness.workspace import Workspace
 
 # Weakest first. Two modes conflict if their ranks add up to 3 or more.
@@ -139,6 +141,22 @@ def test_a_lock_wait_can_time_out(workspace: Workspace, shape: Shape) -> None:
     holder.run("ROLLBACK")
     waiter.run("RESET lock_timeout")
     waiter.assert_same_change("UPDATE t SET amount = amount + 1")
+
+
+@shapes.each(*shapes.FEW)
+def test_a_terminated_waiter_leaves_no_row_locked(workspace: Workspace, shape: Shape) -> None:
+    twin, holder, victim = workspace.twin(), workspace.twin(), workspace.connect()
+    shape.create(twin, keys=200)
+    holder.run("BEGIN", "UPDATE t SET amount = -1 WHERE k = 200")
+    update = start_blocked(victim, "UPDATE t SET amount = -2", twin.heap)
+    twin.heap.run(f"SELECT pg_terminate_backend({victim.pid})")
+    assert update.sqlstate() == sqlstate.ADMIN_SHUTDOWN
+    alive = f"SELECT count(*) FROM pg_stat_activity WHERE pid = {victim.pid}"
+    wait_until(lambda: twin.heap.value(alive) == 0, "the backend has exited")
+    holder.run("ROLLBACK")
+    twin.assert_same("SELECT * FROM t FOR UPDATE SKIP LOCKED")
+    twin.assert_same_change("UPDATE t SET amount = amount + 1")
+    twin.assert_intact()
 
 
 @each_setting((Shape(Model.DUPLICATE), False), (Shape(Model.UNIQUE, primary_key=True), True))

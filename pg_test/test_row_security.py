@@ -90,6 +90,19 @@ def test_a_views_check_option(twin: Twin, shape: Shape) -> None:
 
 
 @shapes.each(*shapes.FEW)
+def test_a_check_option_binds_only_the_write_through_its_view(twin: Twin, shape: Shape) -> None:
+    shape.create(twin)
+    twin.run("CREATE VIEW v AS SELECT * FROM t WHERE amount < 90 WITH CHECK OPTION")
+    direct = f"INSERT INTO t VALUES (9000, 95) {shape.merge()}"
+    through_view = f"INSERT INTO v VALUES (9001, {{}}) {shape.merge('v')}"
+    for a, b in [(direct, through_view), (through_view, direct)]:
+        for both in (f"WITH a AS ({a}) {b}", f"WITH a AS ({a}), b AS ({b}) SELECT 1"):
+            twin.assert_both_fail(both.format(99), WITH_CHECK_OPTION_VIOLATION)
+            twin.assert_same_change(both.format(1))
+    twin.assert_intact()
+
+
+@shapes.each(*shapes.FEW)
 def test_changes_need_their_privileges(twin: Twin, shape: Shape, role: str) -> None:
     shape.create(twin)
     twin.run(f"GRANT SELECT (k), UPDATE (amount) ON t TO {role}", f"SET ROLE {role}")
