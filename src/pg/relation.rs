@@ -170,7 +170,9 @@ impl Relation {
             if (*self.raw()).pgstat_info.is_null() && (*self.raw()).pgstat_enabled {
                 pg_sys::pgstat_assoc_relation(self.raw());
             }
-            (*self.raw()).pgstat_info.as_mut().map(|status| add(&mut status.counts));
+            if let Some(status) = (*self.raw()).pgstat_info.as_mut() {
+                add(&mut status.counts);
+            }
         }
     }
 

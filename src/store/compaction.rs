@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use doric_columns::directory::keys::{self, Keys, Kind};
-use doric_columns::directory::{Author, Entry, Layer, LayerName, MAX_CONTENT_BYTES, Merge, State};
+use doric_columns::directory::{Author, Difference, Entry, Layer, LayerName, MAX_CONTENT_BYTES, Merge, State};
 use doric_columns::policy::{self, FAN_IN, Shape, Step};
 use doric_columns::{Batch, Layout, segment};
 use foldhash::HashSet;
@@ -151,7 +151,12 @@ impl<'a> Compaction<'a> {
         let (shapes, is_sorted) = (view.segments.iter().map(shape).collect::<Vec<_>>(), !self.layout.order.is_empty());
         let raw_bytes = |segment: usize| store.header(&view.segments[segment].entry).raw_bytes;
         let Some(step) = policy::next_step(&shapes, &self.next.merges, is_sorted, raw_bytes) else { return false };
-        let contents = Collector::default().finish(store, &view).with_masks(&view);
+        let is_read = |at: usize| match &step {
+            Step::Rewrite(parts) => parts.contains(&at),
+            Step::Continue(merge) => self.next.merges[*merge].sources.contains(&shapes[at].run),
+            Step::Start(sources) => sources.contains(&shapes[at].run),
+        };
+        let contents = Collector::default().finish(store, &view).with_masks(&view, is_read);
         match step {
             Step::Rewrite(parts) => self.rewrite(&contents, parts),
             Step::Continue(merge) => self.advance_merge(&contents, merge),
@@ -281,9 +286,12 @@ impl<'a> Compaction<'a> {
             self.write_masks();
             self.delete(keys::state(self.next.sequence), |_| true);
             let (stamp, xid) = (self.stamp(), transaction::widen(transaction::current_xid()));
-            let (sequence, newest_xid) = (self.next.sequence + 1, self.next.newest_xid.max(xid));
-            let state = State { id: random_id(), sequence, newest_xid, sealed: open.clone(), ..self.next };
-            self.reader.directory.insert(&Entry::State(state), stamp);
+            let difference = Difference {
+                added: self.directory().added_segments.take(),
+                removed: self.removed.into_iter().collect(),
+            };
+            self.next.advance(random_id(), xid, difference);
+            self.reader.directory.insert(&Entry::State(State { sealed: open.clone(), ..self.next }), stamp);
             pg::next_command();
         }
         !open.is_empty()

@@ -193,9 +193,9 @@ impl Contents {
         Self::load(store, snapshot)
     }
 
-    /// Adds the deletions that compaction has folded.
-    pub fn with_masks(mut self, view: &View) -> Self {
-        for part in &mut self.parts {
+    /// Adds the deletions that compaction has folded, for the parts that will be read.
+    pub fn with_masks(mut self, view: &View, is_read: impl Fn(usize) -> bool) -> Self {
+        for (_, part) in self.parts.iter_mut().enumerate().filter(|own| is_read(own.0)) {
             let Some(folded) = part.segment().and_then(|entry| view.mask(self.store, entry)) else { continue };
             match &mut part.deleted {
                 Some(deleted) => {

@@ -4,7 +4,7 @@
 //! dumps or publishes it. Tuples are only inserted and deleted. They are read under no MVCC snapshot, and tested
 //! afterwards, so that SERIALIZABLE takes no predicate lock on them.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ptr::null_mut;
 use std::rc::Rc;
 
@@ -58,6 +58,8 @@ struct Scan {
 pub struct Directory {
     pub store: Store,
     pub cached: Rc<Cached>,
+    /// The ids of the segments that have been added to the base through it.
+    pub(super) added_segments: RefCell<Vec<u64>>,
     idle_scan: Cell<Option<Scan>>,
     memory: Context,
     lock: Lock,
@@ -164,7 +166,7 @@ impl Directory {
     /// The current memory context must outlive it.
     pub fn open(store: Store, lock: Lock) -> Self {
         let (idle_scan, memory, relations) = (Cell::new(None), Context::current(), OnceCell::new());
-        Self { store, cached: store.cached(), idle_scan, memory, lock, relations }
+        Self { store, cached: store.cached(), added_segments: RefCell::default(), idle_scan, memory, lock, relations }
     }
 
     fn relations(&self) -> &(OpenRelation, Vec<OpenRelation>) {
@@ -383,6 +385,9 @@ impl Directory {
         let is_wide = matches!(entry, Entry::Change(change) if !change.mark.ids.is_single());
         if is_wide || matches!(entry, Entry::Segment(_) | Entry::State(_)) {
             self.spot(Topic::Structure).raise();
+        }
+        if let (Entry::Segment(segment), Author::Compaction) = (entry, stamp.author) {
+            self.added_segments.borrow_mut().push(segment.address.id);
         }
         if let Author::Writer { .. } = stamp.author {
             self.spot(Topic::Deltas).raise();

@@ -132,7 +132,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn contents(&self) -> Contents {
-        self.unmasked_contents().with_masks(&self.view)
+        self.unmasked_contents().with_masks(&self.view, |_| true)
     }
 
     fn find_in_base(&self, id: u64) -> Option<Row> {

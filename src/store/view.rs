@@ -11,13 +11,13 @@ use doric_columns::directory::keys::{self, Kind};
 use doric_columns::directory::{Entry, Layer, LayerName, SegmentEntry, State};
 use doric_columns::mask::Mask;
 use doric_columns::segment::KeyBounds;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use pgrx::pg_sys::{self, TransactionId};
 
 use super::contents::StoredSegment;
 use super::{Directory, Location, Store, Tuple};
 use crate::pg::snapshot::Snapshot;
-use crate::pg::transaction::Standing;
+use crate::pg::transaction::{self, Standing};
 use crate::shared::Topic;
 
 /// A statement's snapshot, the latest, and one for the moment when they move on.
@@ -27,6 +27,8 @@ pub struct View {
     pub state: Rc<State>,
     /// The compaction that wrote the state.
     pub xmin: TransactionId,
+    /// Whether it was when the view was loaded. Every later state then descends from it.
+    is_committed: bool,
     /// By run and place.
     pub segments: Vec<StoredSegment>,
     /// Each run's segments, the largest run first.
@@ -178,29 +180,39 @@ impl Directory {
             let mut views = self.cached.views.borrow_mut();
             views.push(view.clone());
             if views.len() > KEPT_VIEWS {
-                let (old, kept) = (views.remove(0), &view.segments);
-                let is_kept = |own: &&StoredSegment| {
-                    let at = kept.binary_search_by_key(&own.place(), StoredSegment::place);
-                    at.is_ok_and(|at| kept[at].entry.address == own.entry.address)
-                };
-                old.segments
-                    .iter()
-                    .filter(|own| !is_kept(own))
-                    .for_each(|own| super::segments::forget(own.entry.address.id));
+                views.remove(0);
             }
             view
         })
     }
 
+    fn list_segments(&self, state: &State, snapshot: &Snapshot, known: &[Rc<View>]) -> Vec<StoredSegment> {
+        let mut segments = Vec::new();
+        let mut add = |keys| {
+            self.search_visible(keys, snapshot, |tuple| {
+                if let Entry::Segment(entry) = tuple.entry() {
+                    segments.push(StoredSegment::of(entry, &tuple));
+                }
+            });
+        };
+        let mut earlier = known.iter().rev().filter(|view| view.is_committed);
+        match earlier.find_map(|view| Some((view, state.differences_since(&view.state)?))) {
+            Some((view, differences)) => {
+                differences.iter().flat_map(|own| &own.added).for_each(|&id| add(keys::base_segment(id)));
+                let removed: HashSet<u64> = differences.iter().flat_map(|own| &own.removed).copied().collect();
+                segments
+                    .splice(..0, view.segments.iter().filter(|own| !removed.contains(&own.entry.address.id)).cloned());
+                removed.into_iter().for_each(super::segments::forget);
+            }
+            None => add(Kind::BaseSegment.all()),
+        }
+        segments.sort_by_key(StoredSegment::place);
+        segments
+    }
+
     fn load_view(&self, state: State, xmin: TransactionId, snapshot: &Snapshot, known: &[Rc<View>]) -> View {
         self.store.metapage();
-        let mut segments = Vec::new();
-        self.search_visible(Kind::BaseSegment.all(), snapshot, |tuple| {
-            if let Entry::Segment(entry) = tuple.entry() {
-                segments.push(StoredSegment::of(entry, &tuple));
-            }
-        });
-        segments.sort_by_key(StoredSegment::place);
+        let (segments, is_committed) = (self.list_segments(&state, snapshot, known), !transaction::is_own(xmin));
         let (mut runs, mut end) = (Vec::new(), 0);
         for run in segments.chunk_by(|a, b| a.entry.run == b.entry.run) {
             runs.push(end..end + run.len());
@@ -222,6 +234,7 @@ impl Directory {
         View {
             state: Rc::new(state),
             xmin,
+            is_committed,
             bounds: vec![OnceCell::new(); segments.len()],
             segments,
             runs,

@@ -125,9 +125,8 @@ unsafe extern "C-unwind" fn insert_many(
     _bulk: *mut pg_sys::BulkInsertStateData,
 ) {
     // SAFETY: there are `count` slots, and each holds a row of the relation.
-    guard(|| {
-        (0..count as usize)
-            .for_each(|at| unsafe { insert_one(store(relation), Slot::from_raw(*slots.add(at)), command) })
+    guard(|| unsafe {
+        (0..count as usize).for_each(|at| insert_one(store(relation), Slot::from_raw(*slots.add(at)), command))
     })
 }
 
@@ -138,6 +137,7 @@ unsafe extern "C-unwind" fn finish_bulk_insert(relation: pg_sys::Relation, _flag
         store.ensure_directory();
         pending::finish_statement(|table| table == store.table.oid());
         crate::ddl::note_rewritten(store.table);
+        crate::workers::look_at(store.table);
     })
 }
 

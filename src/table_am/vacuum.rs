@@ -86,9 +86,17 @@ fn live_rows(store: Store) -> usize {
 /// the census does not find, is dead.
 fn remove_dead_entries(store: Store, passes: &mut [Pass]) {
     let (mut dead, horizon) = (RoaringTreemap::new(), transaction::horizon(store.table));
-    passes.iter_mut().for_each(|pass| pass.remove(|id| dead.insert(id) && false));
+    for pass in &mut *passes {
+        pass.remove(|id| {
+            dead.insert(id);
+            false
+        });
+    }
     TableLock::exclusive(store.table.oid(), Purpose::Compaction).during(|| {
-        Directory::open(store, Lock::Read).visit_remembered_rows(horizon, &[], |id| dead.remove(id) && false, drop);
+        let spare = |rows: doric_columns::Batch| {
+            rows.columns[0].ints().iter().for_each(|id| _ = dead.remove(id.cast_unsigned()))
+        };
+        Directory::open(store, Lock::Read).visit_remembered_rows(horizon, &[], |_| true, spare);
     });
     for pass in passes.iter_mut().filter(|_| !dead.is_empty()) {
         if store.table.needs_wal() {
@@ -179,6 +187,7 @@ unsafe extern "C-unwind" fn copy_for_vacuum_full(
             let (old, new, cutoffs) =
                 (store(old), store(new), Cutoffs { oldest_xmin, freeze_xid: *freeze_xid, multi: *multi });
             vacuum_full::copy(old, new, &Definition::of(old.table).layout, &cutoffs);
+            crate::workers::look_at(old.table);
             *rows = Contents::load(old, &Snapshot::latest()).live_rows() as f64;
         }
     })

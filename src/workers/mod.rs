@@ -43,10 +43,10 @@ impl Drop for Work {
     }
 }
 
-/// Has a worker look at a table soon.
+/// Has a worker look at a table soon, or at the table that this is the new file of.
 pub fn look_at(table: Relation) {
     if !table.is_temporary() {
-        backlog::add(table.oid(), 0);
+        backlog::add(table.owner_oid(), 0);
     }
 }
 

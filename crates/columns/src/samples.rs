@@ -67,6 +67,7 @@ fn other_entries(version: u8, layer: &[u8]) -> Vec<Entry<'_>> {
             sealed: vec![4],
             layers,
             merges,
+            history: vec![Difference { added: vec![7], removed: vec![2, 1 << 63] }],
         };
         let successor = |act: Act| matches!(act, Act::Update { .. }).then_some(5999);
         entries.extend(Act::ALL.into_iter().flat_map(|act| changes(act, successor(act))).map(Entry::Change));

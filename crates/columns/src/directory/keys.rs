@@ -73,6 +73,10 @@ impl Kind {
     }
 }
 
+pub fn base_segment(id: u64) -> Keys {
+    Kind::BaseSegment.key(id)..=Kind::BaseSegment.key(id)
+}
+
 pub fn fresh_segments_up_to(generation: u64, id: u64) -> Keys {
     Kind::FreshSegment.delta(generation, 0)..=Kind::FreshSegment.delta(generation, id)
 }

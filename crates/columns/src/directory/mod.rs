@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::free_space::FreeSpace;
 pub use self::marks::{Act, Change, Mark, Mode, Place, RowChange, WindowSet};
-pub use self::state::{Layer, LayerName, Merge, State};
+pub use self::state::{Difference, Layer, LayerName, Merge, State};
 use crate::error::{ensure, ensure_version, serialize};
 use crate::segment::Address;
 use crate::small_run::SmallRun;

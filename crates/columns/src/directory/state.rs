@@ -12,6 +12,9 @@ use crate::{Error, Result};
 /// Each open generation costs every lookup a probe, so long transactions can keep no more than this many.
 const MAX_SEALED: usize = 8;
 
+/// The states and segment ids that a history may hold together.
+const HISTORY_ITEMS: usize = 96;
+
 /// A table that was never compacted has the default.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
@@ -29,6 +32,16 @@ pub struct State {
     /// Largest first.
     pub layers: Vec<LayerName>,
     pub merges: Vec<Merge>,
+    /// What the last few states changed, oldest first and ending with this one, so that a reader who knows one of them
+    /// need not list the segments again.
+    pub history: Vec<Difference>,
+}
+
+/// The ids of the segments that a state has added to the base, and removed.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Difference {
+    pub added: Vec<u64>,
+    pub removed: Vec<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +69,21 @@ impl State {
     /// Every generation that was open at some time from this state to `later`, oldest first.
     pub fn generations_until(&self, later: &Self) -> Vec<u64> {
         self.sealed.iter().copied().chain(self.current..=later.current.max(self.current)).collect()
+    }
+
+    /// What has changed since an earlier state, if the history goes back so far.
+    pub fn differences_since(&self, earlier: &Self) -> Option<&[Difference]> {
+        let count = usize::try_from(self.sequence.checked_sub(earlier.sequence)?).ok()?;
+        Some(&self.history[self.history.len().checked_sub(count)?..])
+    }
+
+    /// Makes this the state that follows.
+    pub fn advance(&mut self, id: u64, xid: u64, difference: Difference) {
+        (self.id, self.sequence, self.newest_xid) = (id, self.sequence + 1, self.newest_xid.max(xid));
+        self.history.push(difference);
+        while self.history.iter().map(|own| 1 + own.added.len() + own.removed.len()).sum::<usize>() > HISTORY_ITEMS {
+            self.history.remove(0);
+        }
     }
 
     /// Starts a new generation, unless too many are open.

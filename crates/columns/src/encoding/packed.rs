@@ -219,7 +219,7 @@ impl Packed {
         let start = self.blocks.raw_start(body, row / BLOCK_ROWS, BLOCK_ROWS / 8 * width).filter(|_| width <= 64)?;
         // FastLanes deals the rows out to lanes, and each lane's values lie end to end in words 128 bytes apart.
         let (row, lane_bits) = (row % BLOCK_ROWS, width.next_power_of_two().max(8));
-        let lane = row & (BLOCK_ROWS >> lane_bits.trailing_zeros()) - 1;
+        let lane = row & ((BLOCK_ROWS >> lane_bits.trailing_zeros()) - 1);
         let first_bit = (fastlanes::FL_ORDER[(row % 128 - lane) / 16] * 8 + row / 128) * width;
         let offset = (first_bit >> lane_bits.trailing_zeros()) * 128 + lane * lane_bits / 8;
         Some((start.saturating_add(offset as u64), first_bit & (lane_bits - 1), lane_bits))
