@@ -134,6 +134,12 @@ unsafe extern "C-unwind" fn vacuum(
         };
         let mut passes: Vec<Pass> = table.indexes(Lock::Write).into_iter().filter_map(pass).collect();
         let has_indexes = !passes.is_empty();
+        if options.nworkers > 0 && passes.len() > 1 && table.is_temporary() {
+            let name = table.name();
+            pgrx::warning!(
+                "disabling parallel option of vacuum on \"{name}\" --- cannot vacuum temporary tables in parallel"
+            );
+        }
         if has_indexes && options.index_cleanup != pg_sys::VacOptValue::VACOPTVALUE_DISABLED {
             remove_dead_entries(store, &mut passes);
             passes.into_iter().for_each(Pass::finish);
