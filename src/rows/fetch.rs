@@ -12,7 +12,7 @@ use crate::store::{Directory, Store};
 use crate::write::definition::Definition;
 
 /// A backend remembers this many ended rows of a table.
-const MAX_ENDED: usize = 1 << 16;
+const MAX_ENDED: usize = 1 << 13;
 
 pub enum Found {
     Row(Row),
@@ -53,24 +53,28 @@ pub fn remembered(cached: &Cached, id: u64, snapshot: &Snapshot) -> Option<Found
 
 fn in_reader(reader: &Reader, id: u64, origin: Origin) -> Found {
     let directory = reader.directory;
-    let ender = match reader.find_id(id) {
-        Some(row) => match reader.ender(id) {
-            None => return Found::Row(row),
-            ender => ender,
-        },
-        // A row that the latest state lacks, and that nobody is writing, has been folded away or rolled back.
-        None if origin == Origin::Index && reader.unseen.borrow().is_none() => {
-            (reader.view.state.id == directory.latest().state.id).then_some((reader.view.xmin, Standing::Committed))
+    let mut ender = reader.ender(id);
+    if ender.is_none() {
+        if let Some(row) = reader.find_id(id) {
+            return Found::Row(row);
         }
-        None => None,
-    };
+        // A row that the latest state lacks, and that nobody is writing, has been folded away or rolled back.
+        let is_gone = origin == Origin::Index
+            && reader.unseen.borrow().is_none()
+            && reader.view.state.id == directory.latest().state.id;
+        ender = is_gone.then_some((reader.view.xmin, Standing::Committed));
+    }
     let Some((xid, standing)) = ender else { return Found::Unseen };
-    let mut ended = directory.cached.ended.borrow_mut();
+    remember_ended(&directory.cached, id, xid, standing);
+    if standing == Standing::Committed { Found::EndedBy(xid) } else { Found::Unseen }
+}
+
+pub fn remember_ended(cached: &Cached, id: u64, xid: TransactionId, standing: Standing) {
+    let mut ended = cached.ended.borrow_mut();
     if ended.len() >= MAX_ENDED {
         ended.clear();
     }
     ended.insert(id, (xid, standing));
-    if standing == Standing::Committed { Found::EndedBy(xid) } else { Found::Unseen }
 }
 
 /// The row as it is now. With `dirty`, a running writer's row counts too, and `dirty` is told whom to wait for.

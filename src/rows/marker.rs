@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use doric_columns::directory::keys::{self, GENERATIONS, Kind};
+use doric_columns::directory::keys::{self, GENERATIONS};
 use doric_columns::directory::{Act, Change, Entry, Mode, RowChange, State, WINDOW};
 use doric_columns::mask::Mask;
 use foldhash::HashMap;
@@ -138,7 +138,7 @@ impl Marker {
         for &generation in self.since.generations_until(&latest.state).iter().take(2 * GENERATIONS as usize) {
             directory.search(keys::row_marks(generation, ids.clone()), &mut read);
             if latest.may_have_bulk_since(&self.since) {
-                directory.search(Kind::WideMark.up_to(generation, *ids.end()), &mut read);
+                directory.search(keys::wide_marks_up_to(generation, *ids.end()), &mut read);
             }
         }
     }

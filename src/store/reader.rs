@@ -9,7 +9,7 @@ use doric_columns::directory::{Entry, SegmentEntry};
 use doric_columns::lookup::Probes;
 use doric_columns::segment::KeyBounds;
 use doric_columns::small_run::SmallRuns;
-use doric_columns::{Field, Rows, key};
+use doric_columns::{BLOCK_ROWS, Field, Rows, key};
 use pgrx::pg_sys::{self, ItemPointerData, TransactionId};
 
 use super::contents::{Collector, Contents};
@@ -20,6 +20,8 @@ use crate::pg::error::serialization_failure;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction::{self, Standing};
 use crate::pg::{self, version};
+
+const SHORT_RUN_ROWS: u64 = 4;
 
 /// A row that another transaction has written, and that the snapshot does not see.
 pub struct Unseen {
@@ -181,7 +183,15 @@ impl<'a> Reader<'a> {
     }
 
     fn find_in_small_runs(&self, id: u64) -> Option<Row> {
-        self.find_in_deltas(id, |generation| Kind::SmallRun.up_to(generation, id), true)
+        self.unseen.take();
+        // An index scan reads all of its range in a page at once, and most small runs are short.
+        let within = |rows: u64| {
+            self.find_in_deltas(id, |generation| keys::small_runs(generation, id.saturating_sub(rows)..=id), true)
+        };
+        within(SHORT_RUN_ROWS).or_else(|| {
+            let is_found = self.unseen.borrow().is_some();
+            (!is_found).then(|| within(BLOCK_ROWS as u64))?
+        })
     }
 
     /// The row with this id, if the snapshot sees it written. A mark may have ended it.
@@ -207,7 +217,7 @@ impl<'a> Reader<'a> {
         };
         self.search(|generation| keys::row_marks(generation, id..=id), &mut visit);
         if self.has_bulk {
-            self.search(|generation| Kind::WideMark.up_to(generation, id), &mut visit);
+            self.search(|generation| keys::wide_marks_up_to(generation, id), &mut visit);
         }
         ender
     }

@@ -13,6 +13,7 @@ use super::{indexes, keys, pending};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::slot::Slot;
 use crate::pg::snapshot::Snapshot;
+use crate::pg::transaction::Standing;
 use crate::pg::{self, node};
 use crate::rows::{Marker, Outcome, Patience, Pending, fetch, serializable};
 use crate::settings;
@@ -111,6 +112,10 @@ impl Writer {
     }
 
     fn note_ended(&mut self, directory: &Directory, id: u64, is_claim: bool) {
+        // The unique checks of the row's successor are about to ask.
+        if !is_claim && directory.store.table.class().relhasindex {
+            fetch::remember_ended(&directory.cached, id, pg::transaction::current_xid(), Standing::Own(self.command));
+        }
         let key = self.watched_key(directory, id);
         match self.changes.batch.as_mut().filter(|_| is_claim) {
             Some(batch) => batch.keys.extend(key),

@@ -66,11 +66,16 @@ impl Kind {
             _ => self.delta(generation, 0)..=self.delta(generation, u64::MAX),
         }
     }
+}
 
-    /// The small runs or wide marks that start in the window of `id`, and not after it.
-    pub fn up_to(self, generation: u64, id: u64) -> Keys {
-        self.delta(generation, id / WINDOW * WINDOW)..=self.delta(generation, id)
-    }
+/// The wide marks that start in the window of `id`, and not after it.
+pub fn wide_marks_up_to(generation: u64, id: u64) -> Keys {
+    Kind::WideMark.delta(generation, id / WINDOW * WINDOW)..=Kind::WideMark.delta(generation, id)
+}
+
+/// The small runs that start at one of `ids`.
+pub fn small_runs(generation: u64, ids: RangeInclusive<u64>) -> Keys {
+    Kind::SmallRun.delta(generation, *ids.start())..=Kind::SmallRun.delta(generation, *ids.end())
 }
 
 pub fn base_segment(id: u64) -> Keys {
