@@ -243,3 +243,15 @@ def test_long_values_and_altered_columns(twin: Twin, model: Model) -> None:
     )
     twin.compact()
     twin.assert_intact()
+
+
+@shapes.each(*shapes.WITH_PRIMARY_KEY)
+def test_big_statements_write_segments_and_few_marks(twin: Twin, shape: Shape) -> None:
+    shape.create(twin)
+    twin.compact()
+    twin.run(ledger.insert(10_001, 30_000), "UPDATE t SET amount = 1", "DELETE FROM t WHERE k > 99")
+    toast = twin.doric.value(
+        "SELECT reltoastrelid::regclass FROM pg_class WHERE oid = 't'::regclass"
+    )
+    assert twin.doric.value(f"SELECT count(*) FROM {toast}") < 500
+    twin.assert_intact()

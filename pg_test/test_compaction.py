@@ -93,3 +93,13 @@ def test_work_beside_an_open_compaction(
     if statement.startswith("INSERT"):
         twin.heap.run(statement)
     ledger.assert_intact_and_writable(twin)
+
+
+def test_after_only_the_directory_was_rewritten(twin: Twin, model: Model) -> None:
+    ledger.create_filled(twin, ledger.table(model))
+    twin.compact()
+    twin.assert_intact()
+    twin.doric.run("VACUUM (FULL, PROCESS_MAIN false) t")
+    twin.run(*ledger.mixed_changes())
+    twin.compact()
+    twin.assert_intact()

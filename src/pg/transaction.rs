@@ -73,6 +73,11 @@ pub fn keeps_one_snapshot() -> bool {
     unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
 }
 
+pub fn is_parallel() -> bool {
+    // SAFETY: it only reads backend state.
+    unsafe { pg_sys::IsInParallelMode() }
+}
+
 pub fn is_serializable() -> bool {
     // SAFETY: it only reads backend state.
     unsafe { pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as i32 }

@@ -5,6 +5,7 @@ use pgrx::pg_sys::{self, SnapshotType, TransactionId};
 use super::{Hold, Marker, serializable};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction::{self, Standing};
+use crate::shared::speculation;
 use crate::store::cache::Cached;
 use crate::store::reader::Reader;
 use crate::store::row::{Holder, Row, Values};
@@ -94,14 +95,21 @@ fn as_it_is_now(directory: &Directory, id: u64, origin: Origin, mut dirty: Optio
                 }
                 return Found::Row(row);
             }
-            (_, Some(unseen), _) if unseen.is_committed => {}
-            (_, Some(unseen), Some(dirty)) if ender().is_none_or(|ender| !ender.takes_back(unseen.row.xmin)) => {
+            // Parallel mode allows no newer snapshot, and there only the planner asks.
+            (_, Some(unseen), _) if unseen.is_committed && !transaction::is_parallel() => {
+                crate::pg::check_for_interrupts()
+            }
+            (_, Some(unseen), Some(dirty)) => {
+                let token = speculation::token_of(unseen.row.xmin);
+                if ender().is_some_and(|ender| ender.takes_back(unseen.row.xmin)) {
+                    return Found::Unseen;
+                }
                 let read = || values(directory, &unseen.row);
                 let is_read = match &unseen.row.holder {
                     Holder::Segment(entry) => directory.unless_freed(entry, unseen.tuple, read).is_some(),
                     Holder::Small(_) => true,
                 };
-                (dirty.xmin, dirty.speculativeToken) = (unseen.row.xmin, unseen.speculation.unwrap_or(0));
+                (dirty.xmin, dirty.speculativeToken) = (unseen.row.xmin, token.unwrap_or(0));
                 return if is_read { Found::Row(unseen.row) } else { Found::Unseen };
             }
             (found, ..) => return found,

@@ -12,6 +12,9 @@ const TICKETS: usize = 1024;
 /// A table is due this many microseconds after a write, or at once when this many deltas are waiting.
 pub const PATIENCE: i64 = 3_000_000;
 const DUE_DELTAS: u64 = 4_000;
+/// After a failure a table rests this long. Its merging rests twice as long for each failure in a row, up to a limit.
+const RETRY_DELAY: i64 = 5_000_000;
+const MAX_DOUBLINGS: u32 = 7;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -35,6 +38,9 @@ pub struct Ticket {
     pub started_at: i64,
     pub rows_done: u64,
     pub vacuum: VacuumPlan,
+    /// How many merges in a row have failed, and when the next may be tried. Folding goes on meanwhile.
+    failed_merges: u32,
+    merge_at: i64,
 }
 
 /// When a table's directory is next worth vacuuming.
@@ -96,6 +102,8 @@ impl Tickets {
                 started_at: 0,
                 rows_done: 0,
                 vacuum: VacuumPlan::default(),
+                failed_merges: 0,
+                merge_at: 0,
             };
             self.count += 1;
         }
@@ -143,6 +151,9 @@ pub fn take_due() -> Option<Oid> {
 pub fn begin(table: Oid, phase: Phase) {
     with_board(|board| {
         let Some(ticket) = board.of(table) else { return };
+        if ticket.phase == Phase::Merging {
+            ticket.failed_merges = 0;
+        }
         (ticket.pid, ticket.phase, ticket.started_at, ticket.rows_done) =
             (std::process::id().cast_signed(), phase, pg::now(), 0);
         if phase == Phase::Folding {
@@ -174,10 +185,22 @@ pub fn end(delay: Option<i64>) {
     });
 }
 
-/// Ends this process's work after a failure. Its tables wait `delay` microseconds, whatever else is due.
-pub fn give_up(delay: i64) {
-    with_board(|board| board.taken().iter_mut().filter(is_own).for_each(|ticket| ticket.due_at = i64::MAX));
-    end(Some(delay));
+/// Ends this process's work after an error or a cancel. Its tables then rest, whatever else is due.
+pub fn give_up() {
+    with_board(|board| {
+        for ticket in board.taken().iter_mut().filter(is_own) {
+            ticket.due_at = i64::MAX;
+            if ticket.phase == Phase::Merging {
+                ticket.failed_merges = (ticket.failed_merges + 1).min(MAX_DOUBLINGS);
+                ticket.merge_at = pg::now() + (RETRY_DELAY << ticket.failed_merges);
+            }
+        }
+    });
+    end(Some(RETRY_DELAY));
+}
+
+pub fn may_merge(table: Oid) -> bool {
+    with_board(|board| board.taken().iter().all(|ticket| ticket.name != name_of(table) || ticket.merge_at <= pg::now()))
 }
 
 pub fn tickets() -> Vec<Ticket> {

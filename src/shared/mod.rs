@@ -2,6 +2,7 @@
 
 pub mod backlog;
 pub mod claims;
+pub mod speculation;
 
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::SeqCst};
 
@@ -22,6 +23,7 @@ struct Memory {
     /// Differs each time that the server starts.
     boot: AtomicU64,
     counters: [AtomicU64; COUNTERS],
+    tokens: speculation::Tokens,
     backlog: backlog::Board,
     claims: claims::Pool,
 }

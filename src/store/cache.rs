@@ -24,8 +24,6 @@ pub struct Cached {
     pub ended: RefCell<HashMap<u64, (TransactionId, Standing)>>,
     /// When the planner last asked, the table's blocks then, and its rows.
     pub estimate: Cell<Option<(i64, u32, f64)>>,
-    /// Deltas that this backend has written and no worker has been told of.
-    pub unreported: Cell<u64>,
 }
 
 thread_local! {

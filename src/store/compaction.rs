@@ -62,8 +62,7 @@ impl<'a> Compaction<'a> {
 
     fn stamp(&mut self) -> Stamp {
         self.require_latest_state();
-        let new =
-            || Stamp { author: Author::Compaction, command: pg::writing_command(), frozen: false, speculation: None };
+        let new = || Stamp { author: Author::Compaction, command: pg::writing_command(), frozen: false };
         *self.stamp.get_or_insert_with(new)
     }
 
@@ -101,7 +100,7 @@ impl<'a> Compaction<'a> {
     fn remove_segments(&mut self, test: impl Fn(u64) -> bool) {
         for segment in &self.reader.view.clone().segments {
             if test(segment.entry.address.id) && self.removed.insert(segment.entry.address.id) {
-                self.directory().delete(segment.tid, self.stamp().command);
+                self.delete(keys::base_segment(segment.entry.address.id), |_| true);
             }
         }
     }

@@ -39,7 +39,6 @@ pub struct SmallTuple {
 #[derive(Debug, Clone)]
 pub struct StoredSegment {
     pub entry: Arc<SegmentEntry>,
-    pub tid: ItemPointerData,
     pub xmin: TransactionId,
 }
 
@@ -76,7 +75,7 @@ pub struct Collector {
 
 impl StoredSegment {
     pub fn of(entry: SegmentEntry, tuple: &Tuple) -> Self {
-        Self { entry: Arc::new(entry), tid: tuple.tid(), xmin: tuple.insertion().0 }
+        Self { entry: Arc::new(entry), xmin: tuple.insertion().0 }
     }
 
     pub fn place(&self) -> (u64, u32) {

@@ -11,21 +11,18 @@ use std::rc::Rc;
 use doric_columns::Error;
 use doric_columns::directory::keys::{self, Keys};
 use doric_columns::directory::{Author, Entry};
-use pgrx::pg_sys::{self, Datum, ItemPointerData, TransactionId};
+use pgrx::pg_sys::{self, Datum, ItemPointerData};
 
 use super::cache::Cached;
-use super::{Location, Store};
+use super::{Location, Store, Tuple};
 use crate::datum::{Codec, DatumBuffer};
+use crate::pg;
 use crate::pg::error::serialization_failure;
 use crate::pg::memory::Context;
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::snapshot::Snapshot;
-use crate::pg::transaction::{self, Standing};
-use crate::pg::{self};
 use crate::shared::{Spot, Topic};
 
-/// The two key columns and the length header of the third.
-const KEY_AND_HEADER: usize = 12;
 const CONDITIONS: usize = 3;
 
 /// Who inserts a tuple, and from when it is visible.
@@ -35,16 +32,6 @@ pub struct Stamp {
     pub command: pg_sys::CommandId,
     /// Visible to every snapshot. Only for a file that nobody else can see yet.
     pub frozen: bool,
-    /// What others wait for while ON CONFLICT may still take the row back.
-    pub speculation: Option<u32>,
-}
-
-/// A tuple that a scan is positioned on.
-pub struct Tuple<'a> {
-    store: Store,
-    pub raw: &'a pg_sys::HeapTupleData,
-    /// Pinned and not locked.
-    buffer: pg_sys::Buffer,
 }
 
 /// An index scan, kept between searches because starting one costs more than a probe. It holds no pin meanwhile.
@@ -70,96 +57,6 @@ pub struct Directory {
 /// The key's halves, such that the index on `(oid, int4)` sorts them as the key.
 fn halves(key: u64) -> [Datum; 2] {
     [pg_sys::Oid::from((key >> 32) as u32).into(), (key as i32 ^ i32::MIN).into()]
-}
-
-impl<'a> Tuple<'a> {
-    pub fn tid(&self) -> ItemPointerData {
-        self.raw.t_self
-    }
-
-    pub fn block(&self) -> u32 {
-        pgrx::itemptr::item_pointer_get_both(self.tid()).0
-    }
-
-    fn columns(&self) -> Option<(&'a [u8; KEY_AND_HEADER], &'a [u8])> {
-        // SAFETY: the tuple lies in a pinned page, and `t_len` is its length there.
-        let (bytes, header) = unsafe {
-            (
-                std::slice::from_raw_parts(self.raw.t_data.cast::<u8>(), self.raw.t_len as usize),
-                (*self.raw.t_data).t_hoff,
-            )
-        };
-        bytes.get(header.into()..)?.split_first_chunk()
-    }
-
-    pub fn key(&self) -> u64 {
-        let [high, low, _]: [u32; 3] = self.columns().map_or([0; 3], |columns| bytemuck::pod_read_unaligned(columns.0));
-        u64::from(high) << 32 | u64::from(low ^ 1 << 31)
-    }
-
-    pub fn parse(&self) -> doric_columns::Result<(Author, Entry<'a>)> {
-        Entry::parse(self.columns().ok_or(Error::Malformed("a directory tuple is too short"))?.1)
-    }
-
-    pub fn author_and_entry(&self) -> (Author, Entry<'a>) {
-        self.parse().unwrap_or_else(|error| self.store.fail(Location::DirectoryBlock(self.block()), &error))
-    }
-
-    pub fn entry(&self) -> Entry<'a> {
-        self.author_and_entry().1
-    }
-
-    /// Runs `read` on the tuple while its header cannot change, but for its hints.
-    fn locked<R>(&self, read: impl FnOnce(pg_sys::HeapTuple) -> R) -> R {
-        // SAFETY: the buffer is pinned.
-        unsafe { pg_sys::LockBuffer(self.buffer, pg_sys::BUFFER_LOCK_SHARE as i32) };
-        let result = read(std::ptr::from_ref(self.raw).cast_mut());
-        // SAFETY: we hold the lock.
-        unsafe { pg_sys::LockBuffer(self.buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32) };
-        result
-    }
-
-    fn header(&self) -> pg_sys::HeapTupleHeaderData {
-        // SAFETY: the header is copied under the buffer's lock.
-        self.locked(|raw| unsafe { (*raw).t_data.read() })
-    }
-
-    pub fn is_visible(&self, snapshot: &Snapshot) -> bool {
-        // SAFETY: the buffer is locked, and the snapshot valid.
-        self.locked(|raw| unsafe { pg_sys::HeapTupleSatisfiesVisibility(raw, snapshot.raw(), self.buffer) })
-    }
-
-    /// Whether it was deleted before `horizon`, or its insertion was rolled back.
-    pub fn is_dead(&self, horizon: TransactionId) -> bool {
-        // SAFETY: the buffer is locked.
-        let state = self.locked(|raw| unsafe { pg_sys::HeapTupleSatisfiesVacuum(raw, horizon, self.buffer) });
-        state == pg_sys::HTSV_Result::HEAPTUPLE_DEAD
-    }
-
-    /// The transaction that inserted it, whether or not it has been deleted since.
-    pub fn insertion(&self) -> (TransactionId, Standing) {
-        let header = self.header();
-        // SAFETY: a tuple in a page has this form of header.
-        let xid = unsafe { header.t_choice.t_heap.t_xmin };
-        let standing = match u32::from(header.t_infomask) & pg_sys::HEAP_XMIN_FROZEN {
-            pg_sys::HEAP_XMIN_FROZEN => return (pg_sys::FrozenTransactionId, Standing::Committed),
-            pg_sys::HEAP_XMIN_COMMITTED => Standing::Committed,
-            pg_sys::HEAP_XMIN_INVALID => Standing::Aborted,
-            // SAFETY: the tuple is this transaction's.
-            _ if transaction::is_own(xid) => Standing::Own(unsafe { pg_sys::HeapTupleHeaderGetCmin(&header) }),
-            _ if transaction::is_running(xid) => Standing::Running,
-            // SAFETY: it only reads the commit log.
-            _ if unsafe { pg_sys::TransactionIdDidCommit(xid) } => Standing::Committed,
-            _ => Standing::Aborted,
-        };
-        (xid, standing)
-    }
-
-    /// The token of an insertion that is still speculative.
-    pub fn speculation(&self) -> Option<u32> {
-        let (token, offset) = pgrx::itemptr::item_pointer_get_both(self.header().t_ctid);
-        (u32::from(offset) == pg_sys::SpecTokenOffsetNumber).then_some(token)
-    }
 }
 
 impl Directory {
@@ -356,15 +253,9 @@ impl Directory {
     }
 
     pub fn insert(&self, entry: &Entry, stamp: Stamp) -> ItemPointerData {
-        let options = pg_sys::HEAP_INSERT_NO_LOGICAL
-            | if stamp.frozen { pg_sys::HEAP_INSERT_FROZEN } else { 0 }
-            | stamp.speculation.map_or(0, |_| pg_sys::HEAP_INSERT_SPECULATIVE);
+        let options = pg_sys::HEAP_INSERT_NO_LOGICAL | if stamp.frozen { pg_sys::HEAP_INSERT_FROZEN } else { 0 };
         // SAFETY: the relations are open for writing. Keys are unique by construction, so nothing checks that.
         let tid = self.with_tuple(entry, stamp.author, |tuple, key| unsafe {
-            if let Some(token) = stamp.speculation {
-                let link = &mut (*(*tuple).t_data).t_ctid;
-                pgrx::itemptr::item_pointer_set_all(link, token, pg_sys::SpecTokenOffsetNumber as u16);
-            }
             let (heap, tid) = (self.heap().raw(), &raw mut (*tuple).t_self);
             pg_sys::heap_insert(heap, tuple, stamp.command, options as i32, null_mut());
             for index in self.indexes_where(|index| index.indisready) {
@@ -391,14 +282,9 @@ impl Directory {
         }
         if let Author::Writer { .. } = stamp.author {
             self.spot(Topic::Deltas).raise();
-            super::generation::count_delta(self.store.table.oid());
+            super::generation::count_delta(self.store.table.oid(), entry);
         }
         tid
-    }
-
-    pub fn end_speculation(&self, mut tid: ItemPointerData) {
-        // SAFETY: the relation is open for writing, and the function checks the tuple.
-        unsafe { pg_sys::heap_finish_speculative(self.heap().raw(), &raw mut tid) };
     }
 
     pub fn delete(&self, mut tid: ItemPointerData, command: pg_sys::CommandId) {

@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 
-use doric_columns::directory::Author;
+use doric_columns::directory::{Author, Entry};
 use foldhash::HashMap;
 use pgrx::pg_sys::{self, Oid, SubTransactionId};
 
@@ -17,7 +17,13 @@ use crate::pg::{self, transaction};
 struct Written {
     /// There are several only if the table was truncated. A subtransaction that aborts loses its lock.
     generations: Vec<(u64, SubTransactionId)>,
-    deltas: u64,
+    tally: Tally,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Tally {
+    pub deltas: u64,
+    pub ended_rows: u64,
 }
 
 thread_local! {
@@ -28,13 +34,21 @@ pub(super) fn joined(table: Oid) -> Vec<u64> {
     TABLES.with_borrow(|tables| tables.get(&table).iter().flat_map(|own| &own.generations).map(|own| own.0).collect())
 }
 
-pub(super) fn count_delta(table: Oid) {
-    TABLES.with_borrow_mut(|tables| tables.entry(table).or_default().deltas += 1);
+pub(super) fn count_delta(table: Oid, entry: &Entry) {
+    TABLES.with_borrow_mut(|tables| {
+        let tally = &mut tables.entry(table).or_default().tally;
+        tally.deltas += 1;
+        if let Entry::Change(change) = entry
+            && change.act.ends_row()
+        {
+            tally.ended_rows += change.mark.ids.iter().count() as u64;
+        }
+    });
 }
 
-/// The tables that this transaction has written, and how many deltas each.
-pub fn deltas_written() -> Vec<(Oid, u64)> {
-    TABLES.with_borrow(|tables| tables.iter().map(|(table, written)| (*table, written.deltas)).collect())
+/// What this transaction has written to each table.
+pub fn tallies() -> Vec<(Oid, Tally)> {
+    TABLES.with_borrow(|tables| tables.iter().map(|(table, written)| (*table, written.tally)).collect())
 }
 
 pub fn end_transaction() {
@@ -77,6 +91,6 @@ impl Directory {
     pub fn stamp(&self, command: pg_sys::CommandId) -> Stamp {
         transaction::current_xid();
         let author = Author::Writer { full_xid: transaction::top_full_xid(), generation: self.join_generation() };
-        Stamp { author, command, frozen: false, speculation: None }
+        Stamp { author, command, frozen: false }
     }
 }

@@ -6,6 +6,7 @@
 //! its pages in the WAL. Blocks are free when no tuple that anyone could still see names them, so nothing leaks, and
 //! pages are never changed under a reader.
 
+mod by_key;
 pub mod cache;
 pub mod census;
 pub mod check;
@@ -21,6 +22,7 @@ pub mod row;
 mod segments;
 mod space;
 pub mod tid;
+mod tuple;
 pub mod vacuum_full;
 pub mod view;
 
@@ -28,8 +30,9 @@ use doric_columns::Error;
 use doric_columns::directory::SegmentEntry;
 use pgrx::pg_sys;
 
-pub use self::directory::{Directory, Stamp, Tuple};
+pub use self::directory::{Directory, Stamp};
 pub use self::space::RunEnd;
+pub use self::tuple::Tuple;
 use crate::pg::error::{Code, report};
 use crate::pg::relation::Relation;
 

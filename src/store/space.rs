@@ -65,10 +65,9 @@ impl Directory {
         FreeSpace::around(used)
     }
 
-    /// Adds segments to a run. Those without row ids of their own count up from the run's number. Returns the last
-    /// one's tuple.
-    pub fn append_segments(&self, end: &mut RunEnd, segments: &[Encoded], stamp: Stamp) -> ItemPointerData {
-        let (store, mut next_id, mut last) = (self.store, end.run, ItemPointerData::default());
+    /// Adds segments to a run. Those without row ids of their own count up from the run's number.
+    pub fn append_segments(&self, end: &mut RunEnd, segments: &[Encoded], stamp: Stamp) {
+        let (store, mut next_id) = (self.store, end.run);
         let lock = |purpose| TableLock::exclusive(store.table.oid(), purpose);
         for segments in segments.chunks(SEGMENTS_AT_ONCE) {
             lock(Purpose::Allocation).during(|| {
@@ -87,11 +86,10 @@ impl Directory {
                     (next_id, end.next_ordinal) = (most + 1, end.next_ordinal + 1);
                     store.extend_to(free.end());
                     store.write_pages(&entry, &segment.images);
-                    last = self.insert(&Entry::Segment(entry), stamp);
+                    self.insert(&Entry::Segment(entry), stamp);
                 }
             });
         }
-        last
     }
 
     /// Runs `read` on a segment that no snapshot of ours sees, unless its blocks may have been freed.

@@ -53,12 +53,7 @@ pub fn copy(old: Store, new: Store, layout: &Arc<Layout>, cutoffs: &Cutoffs) {
         copy_tuples(&directory, &recent, new, cutoffs, merges);
     }
     if merges {
-        let stamp = Stamp {
-            author: Author::Compaction,
-            command: crate::pg::writing_command(),
-            frozen: true,
-            speculation: None,
-        };
+        let stamp = Stamp { author: Author::Compaction, command: crate::pg::writing_command(), frozen: true };
         let output = Output { directory: &Directory::open(new, Lock::Exclusive), layout, stamp };
         let contents = Reader::new(&directory, &settled).contents();
         contents.runs().chunks(FAN_IN).for_each(|runs| contents.merge_runs(runs, &output));

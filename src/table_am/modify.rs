@@ -11,15 +11,15 @@ use crate::pg::guard;
 use crate::pg::relation::Lock;
 use crate::pg::slot::Slot;
 use crate::pg::snapshot::Snapshot;
-use crate::pg::transaction::Standing;
+use crate::pg::transaction::{self, Standing};
 use crate::rows::{Hold, Marker, Outcome, Patience, fetch};
+use crate::shared::speculation;
 use crate::store::tid::{id_of, tid_of};
 use crate::store::{Directory, Store};
 use crate::write::pending;
 
 thread_local! {
-    /// The directory tuple of the speculative insertion under way, and its command.
-    static SPECULATION: Cell<Option<(pg_sys::ItemPointerData, CommandId)>> = const { Cell::new(None) };
+    static SPECULATING_COMMAND: Cell<CommandId> = const { Cell::new(0) };
 }
 
 pub fn install(routine: &mut pg_sys::TableAmRoutine) {
@@ -152,10 +152,10 @@ unsafe extern "C-unwind" fn insert_speculatively(
     guard(|| {
         // SAFETY: the slot holds a row of the relation.
         let (table, slot) = unsafe { (store(relation).table, Slot::from_raw(slot)) };
-        let (id, tuple) =
-            pending::with_writer(table, command, |writer| writer.borrow_mut().insert_new(table, slot, Some(token)));
+        speculation::begin(transaction::current_xid(), token);
+        let id = pending::with_writer(table, command, |writer| writer.borrow_mut().insert_new(table, slot));
         slot::identify(slot, table.oid(), Some(id), false);
-        SPECULATION.set(Some((tuple, command)));
+        SPECULATING_COMMAND.set(command);
     })
 }
 
@@ -167,13 +167,11 @@ unsafe extern "C-unwind" fn end_speculation(
 ) {
     guard(|| {
         // SAFETY: the slot holds the row that was just inserted into the relation.
-        let (store, id) = unsafe { (store(relation), Slot::from_raw(slot).id()) };
-        let (Some((tuple, command)), Some(id)) = (SPECULATION.take(), id) else { return };
-        let target = Target { directory: Directory::open(store, Lock::Write), place: Place { id, position: None } };
+        let (store, tid) = unsafe { (store(relation), (*slot).tts_tid) };
         if !succeeded {
-            target.mark(command, Act::Delete, Patience::Wait);
+            Target::new(store, tid).mark(SPECULATING_COMMAND.get(), Act::Delete, Patience::Wait);
         }
-        target.directory.end_speculation(tuple);
+        speculation::end(transaction::current_xid());
     })
 }
 

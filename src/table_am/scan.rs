@@ -168,6 +168,8 @@ unsafe extern "C-unwind" fn rescan(
         // SAFETY: the scan is ours.
         let state = unsafe { state(scan) };
         state.sampling = None;
+        // SAFETY: the scan's snapshot is valid. Under any other kind, a rescan is for seeing what has changed.
+        state.cursor.take_if(|_| !unsafe { Snapshot::borrowed(state.base.rs_snapshot) }.is_mvcc());
         if let Some(cursor) = &mut state.cursor {
             (cursor.part, cursor.batch) = (-1, Batch::default());
         }

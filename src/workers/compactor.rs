@@ -100,7 +100,10 @@ fn vacuum(table: Oid) -> Result<bool, Obstacle> {
 fn tend(table: Oid) -> Result<Option<i64>, Obstacle> {
     // Merging comes first, so that the marks whose hints it spoils are folded right after.
     let (start, mut has_merged) = (pg::now(), false);
-    compact(table, Some(Phase::Merging), |compaction| has_merged = compaction.merge_step())?;
+    let may_merge = backlog::may_merge(table);
+    if may_merge {
+        compact(table, Some(Phase::Merging), |compaction| has_merged = compaction.merge_step())?;
+    }
     let merging_time = pg::now() - start;
     if compact(table, Some(Phase::Folding), |compaction| compaction.seal())?.0.is_some() {
         process::pause(GRACE);
@@ -111,7 +114,11 @@ fn tend(table: Oid) -> Result<Option<i64>, Obstacle> {
     }
     let has_garbage = vacuum(table)?;
     // Unless deltas pile up meanwhile, merging rests for as long as it has worked.
-    Ok(if has_merged { Some(merging_time) } else { (folded.is_some() || is_open || has_garbage).then_some(PATIENCE) })
+    Ok(if has_merged {
+        Some(merging_time)
+    } else {
+        (folded.is_some() || is_open || has_garbage || !may_merge).then_some(PATIENCE)
+    })
 }
 
 fn finish(table: Oid) {
@@ -160,9 +167,11 @@ extern "C-unwind" fn doric_compactor(database: pg_sys::Datum) {
         ];
         settings.into_iter().for_each(|(name, value)| process::set(name, value));
         let mut unswept = if sweeps { doric_tables() } else { Vec::new() };
+        // A table that always fails must not hide the same others from every sweep.
+        fastrand::shuffle(&mut unswept);
         let (start, mut idle_since) = (Instant::now(), (!sweeps).then(Instant::now));
         while settings::autocompact() && (start.elapsed() < LIFETIME || !unswept.is_empty()) {
-            if let Some(table) = backlog::take_due().or_else(|| unswept.pop()) {
+            if let Some(table) = unswept.pop().or_else(backlog::take_due) {
                 finish(table);
                 idle_since = idle_since.map(|_| Instant::now());
                 process::pause(Duration::ZERO);

@@ -14,6 +14,8 @@ const MAX_WORKERS: usize = 3;
 const OVERDUE: i64 = 2_000_000;
 /// A sweep finds the tables that nobody has reported: after a restart, or in a copied database.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
+/// The least time between two workers for one database, in case they fail at once.
+const RESTART_INTERVAL: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(500);
 
 struct Worker {
@@ -59,6 +61,7 @@ fn databases() -> Vec<(Oid, bool)> {
 
 fn run() -> ! {
     let (mut workers, mut unswept, mut last_sweep) = (Vec::<Worker>::new(), Vec::new(), None::<Instant>);
+    let mut started = foldhash::HashMap::<Oid, Instant>::default();
     loop {
         workers.retain(|worker| !worker.has_stopped());
         let sweeps = last_sweep.is_none_or(|last| last.elapsed() >= SWEEP_INTERVAL);
@@ -76,10 +79,19 @@ fn run() -> ! {
             unswept.retain(|&database| exists(database));
             let (mut tickets, now) = (backlog::tickets(), pg::now());
             tickets.sort_by_key(|ticket| ticket.due_at);
-            for ticket in tickets {
-                let has_worker = workers.iter().any(|worker| worker.database == ticket.database());
-                if workers.len() < MAX_WORKERS && ticket.is_due(now - if has_worker { OVERDUE } else { 0 }) {
-                    workers.extend(Worker::start(ticket.database(), false));
+            started.retain(|_, start| start.elapsed() < RESTART_INTERVAL);
+            for (ticket, database) in tickets.iter().map(|ticket| (ticket, ticket.database())) {
+                // One that has no table yet may be waiting to connect, and another would only wait beside it.
+                let present = workers.iter().filter(|worker| worker.database == database).count();
+                let is_helpful =
+                    || present <= tickets.iter().filter(|own| own.database() == database && own.pid != 0).count();
+                if workers.len() < MAX_WORKERS
+                    && ticket.is_due(now - if present > 0 { OVERDUE } else { 0 })
+                    && !started.contains_key(&database)
+                    && is_helpful()
+                {
+                    workers.extend(Worker::start(database, false));
+                    started.insert(database, Instant::now());
                 }
             }
             if let Some(worker) = unswept

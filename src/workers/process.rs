@@ -9,9 +9,6 @@ use pgrx::pg_sys::{self, Oid};
 use crate::pg::{self, version};
 use crate::shared::backlog;
 
-/// After an error or a cancel, a table waits this many microseconds.
-const RETRY_DELAY: i64 = 5_000_000;
-
 /// `restart` is the seconds after which the postmaster starts it again.
 pub fn describe(name: &str, function: &str, restart: Option<i32>) -> pg_sys::BackgroundWorker {
     let mut worker = pg_sys::BackgroundWorker {
@@ -101,7 +98,7 @@ pub fn catalog_rows<T, R>(catalog: Oid, mut read: impl FnMut(&T) -> Option<R>) -
 /// Makes sure that this process's tables go back to the others if it dies.
 pub fn give_up_at_exit() {
     unsafe extern "C-unwind" fn give_up(_: c_int, _: pg_sys::Datum) {
-        backlog::give_up(RETRY_DELAY);
+        backlog::give_up();
     }
     static REGISTERED: OnceCell<()> = OnceCell::new();
     // SAFETY: the callback is static, and runs while this process can still take lightweight locks.

@@ -1,16 +1,18 @@
 //! The steps of upkeep that a worker and a writer share.
 
+use doric_columns::segment::MAX_ROWS;
 use pgrx::pg_sys::{self, VacOptValue};
 
 use crate::pg::relation::{Lock, OpenRelation};
 use crate::pg::snapshot::Snapshot;
+use crate::shared::backlog::{self, Phase};
 use crate::store::compaction::Compaction;
 use crate::store::{Directory, Store};
 use crate::write::definition::Definition;
 
 /// A smaller directory keeps its empty pages, since giving them back stops the table's users for a moment.
 const TRUNCATED_FROM_BLOCKS: u32 = 4096;
-/// The steps of merging that a writer takes for each fold.
+/// The steps of merging that a writer takes for each fold, besides one for each segment's worth of rows that it ended.
 const WRITER_MERGE_STEPS: usize = 2;
 
 /// Returns false if somebody else is vacuuming it.
@@ -37,7 +39,7 @@ pub fn vacuum_directory(store: Store, may_truncate: bool) -> bool {
 }
 
 /// What a writer does at its commit, under the compaction lock.
-pub fn catch_up(store: Store) {
+pub fn catch_up(store: Store, ended_rows: u64) {
     let (snapshot, definition) = (Snapshot::latest(), Definition::of(store.table));
     vacuum_directory(store, false);
     let directory = Directory::open(store, Lock::Write);
@@ -45,9 +47,14 @@ pub fn catch_up(store: Store) {
     compaction.seal();
     compaction.fold();
     compaction.finish();
-    for _ in 0..WRITER_MERGE_STEPS {
+    let mut goes_on = backlog::may_merge(store.table.oid());
+    if goes_on && !store.table.is_temporary() {
+        backlog::begin(store.table.oid(), Phase::Merging);
+    }
+    let mut steps = WRITER_MERGE_STEPS + ended_rows as usize / MAX_ROWS;
+    while goes_on && steps > 0 {
         let mut compaction = Compaction::begin(&directory, &definition.layout, &snapshot);
-        compaction.merge_step();
+        (goes_on, steps) = (compaction.merge_step(), steps - 1);
         compaction.finish();
     }
 }

@@ -170,7 +170,7 @@ impl Writer {
         let outcome = self.take(directory, RowChange { place: old.place, act, successor }, is_claim, patience);
         if matches!(outcome, Outcome::Taken { .. }) {
             match (successor, &mut self.changes.batch) {
-                (Some(successor), _) => _ = self.write_one(directory, slot, successor, moves_key, None),
+                (Some(successor), _) => self.write_one(directory, slot, successor, moves_key),
                 (None, batch) => {
                     batch.iter_mut().for_each(|batch| batch.bytes += definition.push(slot, &mut batch.successors))
                 }
@@ -182,15 +182,8 @@ impl Writer {
         Updated { outcome, act, id: successor }
     }
 
-    /// Writes a row at once, and returns its tuple. With `is_new_key`, a live row with its key is an error.
-    fn write_one(
-        &self,
-        directory: &Directory,
-        slot: Slot,
-        id: u64,
-        is_new_key: bool,
-        speculation: Option<u32>,
-    ) -> pg_sys::ItemPointerData {
+    /// Writes a row at once. With `is_new_key`, a live row with its key is an error.
+    fn write_one(&self, directory: &Directory, slot: Slot, id: u64, is_new_key: bool) {
         let (definition, stamp) = (&*self.definition, directory.stamp(self.command));
         let row = definition.batch_of(&[slot]);
         let hash = definition.model.merges().then(|| key::stored_hash(&definition.layout.keys(&row), 0));
@@ -199,40 +192,22 @@ impl Writer {
             Some(hash) => _ = directory.insert(&Entry::Key { hash, id }, stamp),
             None => {}
         }
-        self.write_keyless(directory, &row, id, speculation, hash)
-    }
-
-    /// Writes a row whose key, if it has one, has its entry.
-    pub(super) fn write_keyless(
-        &self,
-        directory: &Directory,
-        row: &Batch,
-        id: u64,
-        speculation: Option<u32>,
-        hash: Option<u64>,
-    ) -> pg_sys::ItemPointerData {
-        let stamp = crate::store::Stamp { speculation, ..directory.stamp(self.command) };
-        let tuple = write_row(directory, &self.definition, stamp, row, id);
+        write_row(directory, definition, stamp, &row, id);
         serializable::wrote(directory.store.table, std::iter::empty(), hash.into_iter());
-        tuple
     }
 
-    /// Inserts a row at once, without merging. Returns its id and its tuple.
-    pub fn insert_new(
-        &mut self,
-        table: Relation,
-        slot: Slot,
-        speculation: Option<u32>,
-    ) -> (u64, pg_sys::ItemPointerData) {
+    /// Inserts a row at once, without merging, and returns its id.
+    pub fn insert_new(&mut self, table: Relation, slot: Slot) -> u64 {
         self.admit(table);
         if self.definition.model.merges() {
             self.flush();
         }
         let directory = Directory::open(crate::store::Store::of(table), Lock::Write);
         let id = directory.store.take_row_ids(1);
+        self.write_one(&directory, slot, id, true);
         // SAFETY: the table is open.
         unsafe { pg_sys::pgstat_count_heap_insert(table.raw(), 1) };
-        (id, self.write_one(&directory, slot, id, true, speculation))
+        id
     }
 
     pub(super) fn flush_changes(&mut self) {

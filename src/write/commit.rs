@@ -6,10 +6,11 @@
 use doric_columns::directory::{Act, Entry, Mode, Place, RowChange};
 use doric_columns::key;
 use doric_columns::segment::Encoded;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::definition::Definition;
 use super::keyed::{KeyWrite, Merged, REPLACE};
+use super::keys::Ticket;
 use super::lookup::Lookup;
 use super::small::SmallRows;
 use crate::pg::locks::{Purpose, TableLock};
@@ -97,6 +98,7 @@ impl Commit<'_> {
         let (mut order, mut is_stopped) = ((0..merged.writes.len()).collect::<Vec<_>>(), false);
         order.sort_unstable_by_key(|&at| merged.writes[at].arrival);
         let (first_deferred, later_blocker) = (merged.first_deferred(), merged.blocker.take());
+        let mut own_keys: HashMap<Spot, u64> = HashMap::default();
         for at in order {
             let write = merged.writes[at];
             let id = write.row.map(|row| self.first_id + u64::from(row));
@@ -112,8 +114,11 @@ impl Commit<'_> {
                     Verdict::Ended(_) => Err(None),
                 },
                 None => {
-                    let ticket = merged.tickets.get(write.probe as usize).zip(id);
-                    ticket.filter(|(ticket, id)| ticket.redeem(self.directory, self.stamp, *id)).map(drop).ok_or(None)
+                    let redeem = |(ticket, id): (&Ticket, u64)| {
+                        let own = own_keys.entry(self.directory.spot(Topic::Key(ticket.hash))).or_default();
+                        ticket.after_own(*own).redeem(self.directory, self.stamp, id).then(|| *own += 1)
+                    };
+                    merged.tickets.get(write.probe as usize).zip(id).and_then(redeem).ok_or(None)
                 }
             };
             if let Err(blocker) = outcome {

@@ -46,6 +46,11 @@ impl Ticket {
         }
     }
 
+    /// Allows for the caller's own new keys since, which share the counter.
+    pub fn after_own(self, keys: u64) -> Self {
+        Self { key_count: self.key_count + keys, ..self }
+    }
+
     /// Gives the key to a row that the caller then writes. Returns false if the key must be looked up again.
     pub fn redeem(self, directory: &Directory, stamp: Stamp, id: u64) -> bool {
         let spot = directory.spot(Topic::Key(self.hash));

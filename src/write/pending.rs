@@ -132,7 +132,7 @@ pub fn insert(table: Relation, slot: Slot, command: CommandId) -> Option<u64> {
             || table.class().relhasindex
             || table.triggers().is_some_and(|triggers| triggers.trig_insert_after_row);
         if if merges { request.refuses_collisions } else { needs_id } {
-            return Some(writer.borrow_mut().insert_new(table, slot, None).0);
+            return Some(writer.borrow_mut().insert_new(table, slot));
         }
         writer.borrow_mut().start_inserting(table, true);
         push(writer, slot);

@@ -13,13 +13,15 @@ use super::constraints::{Constraints, check_stored};
 use super::definition::Definition;
 use super::keys::{self, Seat};
 use super::pending::{self, Shared};
+use super::small::write_row;
 use super::{indexes, keyed, request};
 use crate::pg::error::{Code, report, serialization_failure};
 use crate::pg::evaluator::Executor;
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::slot::Slot;
 use crate::pg::{node, transaction, version};
-use crate::rows::{Patience, fetch};
+use crate::rows::{Patience, fetch, serializable};
+use crate::shared::speculation;
 use crate::store::tid::{id_of, tid_of};
 use crate::store::{Directory, Store};
 
@@ -253,7 +255,9 @@ impl Inserter {
         // SAFETY: the constructor's promise, and the arrival's slot is a row of its target.
         unsafe {
             let token = arbiters.map(|_| pg_sys::SpeculativeInsertionLockAcquire(xid));
-            let tuple = writer.borrow().write_keyless(directory, row, id, token, Some(ticket.hash));
+            token.inspect(|&token| speculation::begin(xid, token));
+            write_row(directory, arrival.definition, stamp, row, id);
+            serializable::wrote(table, std::iter::empty(), [ticket.hash].into_iter());
             pg_sys::pgstat_count_heap_insert(table.raw(), 1);
             crate::table_am::slot::identify(slot, table.oid(), Some(id), false);
             if (*target).ri_NumIndices > 0 {
@@ -273,7 +277,7 @@ impl Inserter {
                 if has_conflict {
                     writer.borrow_mut().mark(directory, Place { id, position: None }, Act::Delete, Patience::Wait);
                 }
-                directory.end_speculation(tuple);
+                speculation::end(xid);
                 pg_sys::SpeculativeInsertionLockRelease(xid);
             }
             if !has_conflict {

@@ -3,7 +3,6 @@
 use doric_columns::directory::{Entry, MAX_CONTENT_BYTES, WINDOW};
 use doric_columns::small_run::{self, SmallRun};
 use doric_columns::{BLOCK_ROWS, Batch, Value, Vector, key, segment};
-use pgrx::pg_sys::ItemPointerData;
 
 use super::definition::Definition;
 use crate::store::{Directory, RunEnd, Stamp, random_id};
@@ -33,15 +32,9 @@ impl SmallRows {
         Some(Self { bytes, ends })
     }
 
-    /// Writes the rows that pass `keeps`. Row `i` has the id `first + i`. Returns the last tuple.
-    pub fn write(
-        &self,
-        directory: &Directory,
-        stamp: Stamp,
-        first: u64,
-        keeps: impl Fn(usize) -> bool,
-    ) -> ItemPointerData {
-        let (rows, mut start, mut last) = (self.ends.len() - 1, 0, ItemPointerData::default());
+    /// Writes the rows that pass `keeps`. Row `i` has the id `first + i`.
+    pub fn write(&self, directory: &Directory, stamp: Stamp, first: u64, keeps: impl Fn(usize) -> bool) {
+        let (rows, mut start) = (self.ends.len() - 1, 0);
         while let Some(kept) = (start..rows).find(|&row| keeps(row)) {
             let joins = |&row: &usize| {
                 keeps(row)
@@ -51,20 +44,13 @@ impl SmallRows {
             start = kept + 1 + (kept + 1..rows).take_while(joins).count();
             let content = [&self.bytes[..self.ends[0]], &self.bytes[self.ends[kept]..self.ends[start]]].concat();
             let run = SmallRun { first_id: first + kept as u64, rows: (start - kept) as u32, content: &content };
-            last = directory.insert(&Entry::SmallRun(run), stamp);
+            directory.insert(&Entry::SmallRun(run), stamp);
         }
-        last
     }
 }
 
-/// Writes one row, which has its hashes, and returns its tuple. The caller makes its key's entry.
-pub fn write_row(
-    directory: &Directory,
-    definition: &Definition,
-    stamp: Stamp,
-    row: &Batch,
-    id: u64,
-) -> ItemPointerData {
+/// Writes one row, which has its hashes. The caller makes its key's entry.
+pub fn write_row(directory: &Directory, definition: &Definition, stamp: Stamp, row: &Batch, id: u64) {
     match SmallRows::encode(definition, row) {
         Some(small) => small.write(directory, stamp, id, |_| true),
         None => {
