@@ -73,11 +73,9 @@ impl<'a> Reader<'a> {
             true => view.state.generations_until(&latest.state),
             false => view.state.open_generations().chain(generation::joined(table.oid())).collect(),
         };
-        if generations.len() > 1 {
-            let mut is_listed = [false; GENERATIONS as usize];
-            generations.retain(|own| !std::mem::replace(&mut is_listed[(own % GENERATIONS) as usize], true));
-            generations.reverse();
-        }
+        generations.sort_unstable_by_key(|own| (own % GENERATIONS, *own));
+        generations.dedup_by_key(|own| *own % GENERATIONS);
+        generations.sort_unstable_by_key(|&own| std::cmp::Reverse(own));
         let has_bulk = latest.may_have_bulk_since(&view.state);
         Self { directory, snapshot, view, generations, has_bulk, reports_conflicts, unseen: RefCell::new(None) }
     }

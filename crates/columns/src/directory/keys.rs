@@ -1,5 +1,5 @@
 //! The 64-bit keys that entries are found by: the kind of entry in the top four bits; for a delta, its generation in
-//! the next ten; then whatever it is looked up by. No two live entries share a key.
+//! the next fifteen; then whatever it is looked up by. No two live entries share a key.
 
 use std::ops::RangeInclusive;
 
@@ -7,11 +7,12 @@ use super::{Author, Entry, WINDOW};
 
 pub type Keys = RangeInclusive<u64>;
 
-/// Generations that differ by this number share their keys.
-pub const GENERATIONS: u64 = 1 << 10;
+/// Generations that differ by this number share their keys. Under an old snapshot, each such cycle leaves one more
+/// generation of dead tuples in every reader's way.
+pub const GENERATIONS: u64 = 1 << 15;
 
 const KIND_SHIFT: u32 = 60;
-const GENERATION_SHIFT: u32 = 50;
+const GENERATION_SHIFT: u32 = 45;
 const ID_BITS: u32 = 43;
 /// The low bits of a row's id that follow its key's hash.
 const KEY_ID_BITS: u32 = 28;
