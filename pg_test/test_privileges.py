@@ -85,6 +85,19 @@ def test_a_refused_merge_shows_no_unreadable_column(
         assert str(secret) not in str(caught.value)
 
 
+def test_a_failed_check_option_hides_the_merged_value(session: Session, role: str) -> None:
+    session.run(
+        Table("k int, v int", Model.AGGREGATE, "k", {"v": "sum"}).create_doric,
+        "CREATE VIEW small AS SELECT * FROM t WHERE v < 5000 WITH CHECK OPTION",
+        "INSERT INTO t VALUES (1, 4242)",
+        f"GRANT INSERT ON small TO {role}",
+        f"SET ROLE {role}",
+    )
+    with pytest.raises(psycopg.errors.WithCheckOptionViolation) as caught:
+        session.run("INSERT INTO small VALUES (1, 1000)")
+    assert "242" not in str(caught.value)
+
+
 def test_reading_needs_select_on_each_column(twin: Twin, role: str) -> None:
     create_and_grant(twin, Model.UNIQUE, "SELECT (k)", role)
     twin.assert_same("SELECT count(*), max(k) FROM t")

@@ -9,14 +9,13 @@ use std::ptr::null_mut;
 use doric_columns::directory::{Act, Place};
 use pgrx::pg_sys::{self, CmdType, OnConflictAction, ResultRelInfo, TM_Result, TupleTableSlot, WCOKind};
 
-use super::constraints::{Constraints, check_stored};
+use super::constraints::Constraints;
 use super::definition::Definition;
 use super::keys::{self, Seat};
 use super::pending::{self, Shared};
 use super::small::write_row;
 use super::{indexes, keyed, request};
 use crate::pg::error::{Code, report, serialization_failure};
-use crate::pg::evaluator::Executor;
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::slot::Slot;
 use crate::pg::{node, transaction, version};
@@ -360,6 +359,21 @@ impl Inserter {
         }
     }
 
+    /// An error shows the columns that the statement sets, even to a role that may not read them. After the model's
+    /// merge they may hold stored values, so the target passes for one that no statement names.
+    fn hiding_merged_values(self, definition: &Definition, check: impl FnOnce()) {
+        if self.action() != OnConflictAction::ONCONFLICT_NONE || definition.stores_rows_as_given() {
+            return check();
+        }
+        // SAFETY: the constructor's promise. After an error the state is not used again.
+        unsafe {
+            let index = &raw mut (*(*self.state).rootResultRelInfo).ri_RangeTableIndex;
+            let named = index.replace(0);
+            check();
+            *index = named;
+        }
+    }
+
     /// Replaces a row that this transaction has locked. Returns false if a trigger says not to.
     unsafe fn update(self, arrival: &Arrival, tid: &mut pg_sys::ItemPointerData, new: Slot) -> bool {
         let (&Arrival { target, table, definition, .. }, estate) = (arrival, self.estate);
@@ -394,14 +408,7 @@ impl Inserter {
                     .raise();
             }
             self.check(WCOKind::WCO_RLS_UPDATE_CHECK, target, new.raw());
-            // The executor's error would show the columns that the statement sets, with the stored values in them.
-            match self.action() {
-                OnConflictAction::ONCONFLICT_NONE if !definition.stores_rows_as_given() => {
-                    let executor = Executor::new();
-                    executor.memory().run(|| check_stored(table, &executor, || definition.batch_of(&[new])));
-                }
-                _ => constraints.check(new),
-            }
+            self.hiding_merged_values(definition, || constraints.check(new));
             let (command, snapshot) = ((*estate).es_output_cid, (*estate).es_snapshot);
             let result = pg_sys::table_tuple_update(
                 table.raw(),
@@ -442,7 +449,7 @@ impl Inserter {
                 capture,
                 false,
             );
-            self.check(WCOKind::WCO_VIEW_CHECK, target, new.raw());
+            self.hiding_merged_values(definition, || self.check(WCOKind::WCO_VIEW_CHECK, target, new.raw()));
         }
         true
     }
