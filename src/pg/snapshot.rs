@@ -2,6 +2,8 @@
 
 use pgrx::pg_sys;
 
+use super::transaction;
+
 pub struct Snapshot {
     raw: pg_sys::Snapshot,
     registered: bool,
@@ -29,7 +31,7 @@ impl Snapshot {
         // SAFETY: we are inside a transaction. Parallel mode forbids new snapshots, but there only a table that
         // this transaction created is written, which nobody else can change.
         unsafe {
-            let is_parallel = pg_sys::IsInParallelMode();
+            let is_parallel = transaction::is_parallel();
             Self::with_own_writes(if is_parallel { pg_sys::GetActiveSnapshot() } else { pg_sys::GetLatestSnapshot() })
         }
     }
@@ -48,7 +50,7 @@ impl Snapshot {
     pub fn of_transaction() -> Option<Self> {
         // SAFETY: we are inside a transaction.
         unsafe {
-            let keeps_one = pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 && !pg_sys::IsInParallelMode();
+            let keeps_one = transaction::keeps_one_snapshot() && !transaction::is_parallel();
             keeps_one.then(|| Self::with_own_writes(pg_sys::GetTransactionSnapshot()))
         }
     }

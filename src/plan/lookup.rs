@@ -194,15 +194,7 @@ unsafe extern "C-unwind" fn begin(state: *mut pg_sys::CustomScanState, estate: *
             let values = node::nodes(plan.custom_exprs).into_iter().zip(&definition.key).map(value).collect();
             let some_columns = ((*(*estate).es_plannedstmt).commandType == pg_sys::CmdType::CMD_SELECT
                 && (*estate).es_rowmarks.is_null())
-            .then(|| {
-                let read = super::columns_read(&plan.scan.plan);
-                let columns = definition.columns.iter().zip(definition.own_fields());
-                let columns = columns.filter(|own| read.contains(&own.0.number) || read.contains(&0));
-                (
-                    columns.clone().map(|own| own.1.clone()).collect(),
-                    SlotFiller::new(columns.map(|own| (own.0.number as usize - 1, own.0.codec))),
-                )
-            });
+            .then(|| definition.some_columns(&super::columns_read(&plan.scan.plan)));
             (*state.cast::<State>()).lookup =
                 memory::tie_to_context(Lookup { definition, values, some_columns, rows: None, position: 0 });
         }

@@ -99,9 +99,7 @@ impl<'a> Reader<'a> {
         let is_visible = tuple.is_visible(self.snapshot);
         if !is_visible && self.reports_conflicts && self.concurrent_writer(tuple).is_some() {
             let (author, entry) = tuple.author_and_entry();
-            let is_lock =
-                matches!(entry, Entry::Inherited { .. }) || entry.into_change().is_some_and(|own| !own.act.ends_row());
-            if let Some(writer) = author.full_xid().filter(|_| !is_lock) {
+            if let Some(writer) = author.full_xid().filter(|_| !entry.is_lock()) {
                 let (table, writer) = (self.directory.store.table.raw(), TransactionId::from(writer as u32));
                 // SAFETY: the table is open and the snapshot valid.
                 unsafe { version::CheckForSerializableConflictOut(table, writer, self.snapshot.raw()) };
@@ -215,9 +213,9 @@ impl<'a> Reader<'a> {
 impl Directory {
     /// Searches every tuple, dead ones too, for a row that this transaction's snapshots may all have lost sight of.
     pub fn dig_up(&self, id: u64) -> Option<Row> {
-        let mut found = None;
+        let (mut found, horizon) = (None, transaction::horizon(self.store.table));
         self.for_each(&Snapshot::any(), |tuple| {
-            if found.is_none() && !tuple.is_dead(transaction::horizon(self.store.table)) {
+            if found.is_none() && !tuple.is_dead(horizon) {
                 found = match tuple.entry() {
                     Entry::Segment(entry) if entry.ids.contains(&id) => {
                         let entry = Arc::new(entry);

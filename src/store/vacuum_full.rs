@@ -45,9 +45,7 @@ pub fn copy(old: Store, new: Store, layout: &Arc<Layout>, cutoffs: &Cutoffs) {
     directory.for_each(&Snapshot::any(), |tuple| {
         let (author, entry) = tuple.author_and_entry();
         let is_later = author != Author::Compaction && !transaction::precedes(tuple.insertion().0, horizon);
-        let is_lock =
-            matches!(entry, Entry::Inherited { .. }) || entry.into_change().is_some_and(|own| !own.act.ends_row());
-        recent.extend((!tuple.is_dead(horizon) && !is_lock && (is_later || !merges)).then(|| tuple.tid()));
+        recent.extend((!tuple.is_dead(horizon) && !entry.is_lock() && (is_later || !merges)).then(|| tuple.tid()));
     });
     if !recent.is_empty() {
         copy_tuples(&directory, &recent, new, cutoffs, merges);

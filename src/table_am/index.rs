@@ -62,10 +62,7 @@ impl Entries {
         needed.extend(
             about_ref.ii_IndexAttrNumbers[..about_ref.ii_NumIndexAttrs as usize].iter().filter(|&&number| number != 0),
         );
-        let columns = definition.columns.iter().zip(definition.own_fields());
-        let columns = columns.filter(|own| needed.contains(&own.0.number) || needed.contains(&0));
-        let filler = crate::datum::SlotFiller::new(columns.clone().map(|own| (own.0.number as usize - 1, own.0.codec)));
-        let (slot, fields) = (executor.new_slot(store.table.descriptor()), columns.map(|own| own.1.clone()).collect());
+        let (slot, (fields, filler)) = (executor.new_slot(store.table.descriptor()), definition.some_columns(&needed));
         Self { slot, table: store.table.oid(), about, predicate, fields, filler, executor }
     }
 

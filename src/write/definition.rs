@@ -172,6 +172,14 @@ impl Definition {
         &self.layout.fields[..self.columns.len()]
     }
 
+    /// The fields of the columns with these numbers, and a filler for them. Zero stands for the whole row.
+    pub fn some_columns(&self, numbers: &[i16]) -> (Vec<Field>, SlotFiller) {
+        let all = self.columns.iter().zip(self.own_fields());
+        let wanted = all.filter(|(column, _)| numbers.contains(&column.number) || numbers.contains(&0));
+        let filler = SlotFiller::new(wanted.clone().map(|(column, _)| (column.number as usize - 1, column.codec)));
+        (wanted.map(|(_, field)| field.clone()).collect(), filler)
+    }
+
     /// Adds a row to a batch of [`Self::own_fields`], and returns the bytes that it takes.
     #[inline]
     pub fn push(&self, slot: Slot, batch: &mut BatchBuilder) -> usize {

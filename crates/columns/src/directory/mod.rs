@@ -104,6 +104,11 @@ impl<'a> Entry<'a> {
         if let Self::SmallRun(run) | Self::KeyedRow { run, .. } = self { Some(run) } else { None }
     }
 
+    /// Whether it only locks rows, and so changes nothing that a snapshot sees.
+    pub fn is_lock(&self) -> bool {
+        matches!(self, Self::Inherited { .. } | Self::Change(Change { act: Act::Lock(_), .. }))
+    }
+
     pub fn into_change(self) -> Option<Change> {
         match self {
             Self::Mark(mark) => Some(Change { mark, act: Act::Delete, successors: Vec::new() }),
