@@ -3,14 +3,14 @@
 # Only `install` heeds a PG_CONFIG from the environment. The others install throwaway builds, so
 # they use a private PostgreSQL unless the command line names another.
 ifeq ($(origin PG_CONFIG),environment)
-demo psql test pg-suites lint bench bench-memory bench-writes: PG_CONFIG :=
+demo psql test pg-suites lint bench bench-memory bench-budget bench-writes: PG_CONFIG :=
 endif
 
-BENCH_OPTIONS = $(if $(ROWS),--rows $(ROWS)) $(if $(SEED),--seed $(SEED)) $(ARGS)
+BENCH_OPTIONS = $(if $(ROWS),--rows $(ROWS)) $(if $(SEED),--seed $(SEED)) $(if $(SCALE),--scale $(SCALE)) $(ARGS)
 SUITE_OPTIONS = $(if $(PG_SOURCE),--source '$(PG_SOURCE)') $(if $(SUITE),--suite $(SUITE)) \
 	$(if $(RECLASSIFY),--reclassify) $(ARGS) $(TESTS)
 
-.PHONY: help demo psql install test pg-suites lint bench bench-memory bench-writes
+.PHONY: help demo psql install test pg-suites lint bench bench-memory bench-budget bench-writes
 # The targets share one installed copy of the extension.
 .NOTPARALLEL:
 
@@ -21,8 +21,9 @@ help:
 	@echo 'make test                  run every test [ARGS= for pytest]'
 	@echo 'make pg-suites PG_SOURCE=  run the suites of a built PostgreSQL [SUITE= TESTS= RECLASSIFY=1 ARGS=--help]'
 	@echo 'make lint                  check formatting, lints and types'
-	@echo 'make bench                 compare with heap, DuckDB and ClickHouse [ROWS= SEED= ARGS=--help]'
+	@echo 'make bench                 compare with heap, DuckDB and ClickHouse [ROWS= SEED= SCALE= ARGS=--help]'
 	@echo 'make bench-memory          measure the peak memory of a large COPY [ROWS= SEED= ARGS=--help]'
+	@echo 'make bench-budget          measure the memory and cancel times of joins [SCALE= ARGS=--help]'
 	@echo 'make bench-writes          compare updates and reads by key with heap [ROWS= SEED= ARGS=--help]'
 	@echo 'With SKIP_INSTALL=1, pg-suites and the benchmarks use the doric that is already installed.'
 	@echo 'Tools and data live in ~/.cache/doric (for root, /var/cache/doric); DORIC_TOOLS moves them.'
@@ -41,6 +42,9 @@ bench:
 
 bench-memory:
 	@scripts/bench memory $(BENCH_OPTIONS)
+
+bench-budget:
+	@scripts/bench budget $(BENCH_OPTIONS)
 
 bench-writes:
 	@scripts/bench writes $(BENCH_OPTIONS)

@@ -1,124 +1,119 @@
-"""Compare doric with heap, DuckDB and ClickHouse on a generated web log."""
+"""Compare doric with heap, DuckDB and ClickHouse, and with itself in partitions."""
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 from bench.answers import first_difference
-from bench.engines.base import CORES, MACHINE_MEGABYTES
-from bench.measure import EngineResult, discard, measure, progress
-from bench.options import ENGINES, common_parser
-from bench.queries import Query, read_queries
-from bench.report import print_loads, print_queries
-from bench.weblog import WebLog
+from bench.engines.postgres import Doric
+from bench.files import discard
+from bench.measure import EngineResult, measure
+from bench.options import ENGINES, add_keeping, add_suites, common_parser, some_of
+from bench.queries import Query
+from bench.report import print_loads, print_queries, print_title
+from bench.suites.base import Suite
+from bench.suites.choice import SUITES, choose
+
+Results = dict[str, EngineResult]
 
 
 def main() -> None:
     options = _parse_options()
-    log = WebLog(options.rows, options.seed)
-    csv = _cached_csv(log, options.directory / log.name())
-    results = {name: _run_engine(name, csv, options) for name in options.engines}
-
-    print(
-        f"\nWeb log: {log.rows:,} rows, seed {log.seed}, {csv.stat().st_size / 1e6:,.0f} MB of CSV."
-        f" {CORES} cores, {MACHINE_MEGABYTES / 1024:.0f} GiB."
-    )
-    print_queries(results)
-    print_loads(results)
-    if faults := [*_wrong_row_counts(log, results), *_differing_answers(results)]:
-        sys.exit("\nWRONG ANSWERS\n" + "\n".join(faults))
-    if sum(bool(result.queries) for result in results.values()) > 1:
-        print("\nThe engines' answers agree.")
+    chosen = choose(options)
+    for name in options.engines or ():
+        if not any(name in suite.engines for suite in chosen):
+            sys.exit(f"{name} runs none of the chosen suites.")
+    faults = [
+        f"{suite.name}: {fault}"
+        for suite, queries in chosen.items()
+        for fault in _compare(suite, queries, options)
+    ]
+    if faults:
+        sys.exit("\nWRONG OR MISSING ANSWERS\n" + "\n".join(faults))
 
 
 def _parse_options() -> argparse.Namespace:
     parser = common_parser(__doc__, default_rows=10_000_000)
+    add_suites(parser, SUITES)
     parser.add_argument(
         "--engines",
-        type=_engine_names,
-        default=list(ENGINES),
-        help=f"some of {','.join(ENGINES)}; ratios are to the first (default: all)",
+        type=some_of(ENGINES),
+        help=f"some of {','.join(ENGINES)}; ratios are of the first (default: each suite's own;"
+        " tpch and ssb leave out heap, and above scale 1 ClickHouse)",
     )
-    parser.add_argument(
-        "--queries",
-        type=_chosen_queries,
-        default=read_queries(),
-        help="numbers or names, separated by commas, or 'none' (default: all)",
-    )
-    parser.add_argument(
-        "--keep", action="store_true", help="keep the loaded data, and reuse what was kept before"
-    )
-    parser.add_argument(
-        "--reload",
-        type=_engine_names,
-        default=[],
-        metavar="ENGINES",
-        help="with --keep, load these again all the same",
-    )
+    add_keeping(parser, ENGINES)
     return parser.parse_args()
 
 
-def _engine_names(text: str) -> list[str]:
-    names = text.split(",")
-    for name in names:
-        if name not in ENGINES:
-            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(ENGINES)}")
-    return names
-
-
-def _chosen_queries(text: str) -> list[Query]:
-    if text == "none":
+def _compare(suite: Suite, queries: Sequence[Query], options: argparse.Namespace) -> list[str]:
+    """Run a suite and print its report. Return the faults."""
+    names = [name for name in options.engines or suite.default_engines() if name in suite.engines]
+    if not names:
         return []
-    queries = {label: q for q in read_queries() for label in (str(q.number), q.name)}
-    try:
-        return [queries[label] for label in text.split(",")]
-    except KeyError as label:
-        raise argparse.ArgumentTypeError(f"bench/queries.sql has no query {label}") from None
+    results = {name: _run_engine(name, suite, queries, options) for name in names}
+    print_title(suite.title)
+    print_queries(queries, results)
+    print_loads(results)
+    print()
+
+    faults = list(_wrong_row_counts(suite, results))
+    for name, result in results.items():
+        for query, reason in result.failures.items():
+            message = f"{name} could not run {query.name}: {reason}"
+            (faults.append if issubclass(ENGINES[name], Doric) else print)(message)
+        if not result.queries:
+            continue
+        standard = _standard(suite, results)
+        differences = list(_differences(suite, results, name, standard))
+        for difference in differences:
+            (print if name in suite.excused else faults.append)(difference)
+        checks = ["the reference"] * suite.has_reference() + [standard] * (name != standard)
+        if checks and not differences:
+            print(f"{name}'s {len(result.queries)} answers agree with {' and '.join(checks)}.")
+    sys.stdout.flush()
+    return faults
 
 
-def _cached_csv(log: WebLog, directory: Path) -> Path:
-    csv = directory / "weblog.csv"
-    if not csv.exists():
-        progress(f"generating {log.rows:,} rows in {csv}")
-        directory.mkdir(parents=True, exist_ok=True)
-        unfinished = csv.with_suffix(".partial")
-        with unfinished.open("wb") as file:
-            file.writelines(log.csv_chunks())
-        unfinished.rename(csv)
-    return csv
-
-
-def _run_engine(name: str, csv: Path, options: argparse.Namespace) -> EngineResult:
-    directory = csv.parent / ("kept" if options.keep else "scratch") / name
-    directory.parent.mkdir(exist_ok=True)
-    engine = ENGINES[name](directory, options.settings)
-    queries = [] if engine.merges else options.queries
-    reuse = options.keep and name not in options.reload
+def _run_engine(
+    name: str, suite: Suite, queries: Sequence[Query], options: argparse.Namespace
+) -> EngineResult:
+    engine = suite.engine(name)
+    queries = [] if engine.merges else queries
     # In a process of its own, so that its memory is free again before the next engine starts.
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        result = pool.submit(measure, engine, csv, queries, reuse).result()
+        reuse = suite.reuses(name)
+        result = pool.submit(measure, engine, suite, queries, reuse, options.timeout).result()
     # After a failure the directory stays, for the sake of the server's log.
-    if not options.keep:
-        discard(directory)
+    if not options.keep and not result.failures:
+        discard(engine.directory)
     return result
 
 
-def _wrong_row_counts(log: WebLog, results: dict[str, EngineResult]) -> Iterator[str]:
+def _wrong_row_counts(suite: Suite, results: Results) -> Iterator[str]:
     for name, result in results.items():
-        expected = log.count_keys() if ENGINES[name].merges else log.rows
+        expected = suite.expected_rows(ENGINES[name].merges) or next(iter(results.values())).rows
         if result.rows != expected:
             yield f"{name} holds {result.rows:,} rows, not {expected:,}"
 
 
-def _differing_answers(results: dict[str, EngineResult]) -> Iterator[str]:
-    names = [name for name, result in results.items() if result.queries]
-    for other in names[1:]:
-        for query, outcome in results[names[0]].queries.items():
-            if difference := first_difference(outcome.answer, results[other].queries[query].answer):
-                yield f"query {query.number} ({query.name}), {names[0]} and {other}: {difference}"
+def _standard(suite: Suite, results: Results) -> str:
+    """Return the engine whose answers the others must give."""
+    answered = [name for name, result in results.items() if result.queries]
+    return min(answered, key=lambda name: (name != "duckdb", name in suite.excused))
+
+
+def _differences(suite: Suite, results: Results, name: str, standard: str) -> Iterator[str]:
+    for query, outcome in results[name].queries.items():
+        if suite.has_reference() and (
+            difference := suite.difference_from_reference(query, outcome.answer)
+        ):
+            yield f"{query.name}, {name} and the reference: {difference}"
+        elif (theirs := results[standard].queries.get(query)) and (
+            difference := first_difference(outcome.answer, theirs.answer)
+        ):
+            yield f"{query.name}, {name} and {standard}: {difference}"
 
 
 if __name__ == "__main__":

@@ -1,16 +1,16 @@
 """Loads one engine and times the queries on it."""
 
 import json
-import shutil
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from bench.answers import Answer, normalise
 from bench.engines.base import Engine
+from bench.files import discard, progress
 from bench.queries import Query
-from bench.schema import TABLE
+from bench.suites.base import Suite
 
 
 @dataclass(frozen=True)
@@ -29,48 +29,70 @@ class EngineResult:
     rows: int
     warm_runs: int
     queries: dict[Query, QueryResult]
+    # Why each of the other queries gave no answer.
+    failures: dict[Query, str]
 
 
-def progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+def measure(
+    engine: Engine, suite: Suite, queries: Sequence[Query], reuse: bool, timeout: int
+) -> EngineResult:
+    with loaded(engine, suite, reuse) as (load_steps, load_reused):
+        result = EngineResult(
+            version=engine.version(),
+            load_steps=load_steps,
+            load_reused=load_reused,
+            size=engine.size(),
+            rows=engine.rows(),
+            warm_runs=engine.warm_runs,
+            queries={},
+            failures={},
+        )
+        if queries:
+            progress(f"{suite.name}, {engine.directory.name}: querying")
+        for query in queries:
+            try:
+                result.queries[query] = _time_query(engine, query, timeout)
+            # The engines' errors have no narrower class in common.
+            except Exception as error:
+                result.failures[query] = first_line(error)
+        return result
 
 
-def measure(engine: Engine, csv: Path, queries: Sequence[Query], reuse: bool) -> EngineResult:
+@contextmanager
+def loaded(engine: Engine, suite: Suite, reuse: bool) -> Iterator[tuple[dict[str, float], bool]]:
+    """Run the engine on the suite's data. Yield the load's steps, and whether it was reused."""
     # Written last, so that an interrupted load is never reused.
     load_record = engine.directory / "load.json"
     reused = reuse and load_record.exists()
     if not reused:
         discard(engine.directory)
+        files = suite.files()
+        engine.directory.parent.mkdir(parents=True, exist_ok=True)
     with engine.running():
         if not reused:
-            progress(f"{engine.directory.name}: loading")
-            _read_into_page_cache(csv)
-            load_record.write_text(json.dumps(engine.load(csv)))
-        if queries:
-            progress(f"{engine.directory.name}: querying")
-        return EngineResult(
-            version=engine.version(),
-            load_steps=json.loads(load_record.read_text()),
-            load_reused=reused,
-            size=engine.size(),
-            rows=int(engine.fetch_text(f"SELECT count(*) FROM {TABLE}")),
-            warm_runs=engine.warm_runs,
-            queries={query: _time_query(engine, query) for query in queries},
-        )
+            progress(f"{suite.name}, {engine.directory.name}: loading")
+            for file in files.values():
+                _read_into_page_cache(file)
+            load_record.write_text(json.dumps(engine.load(files)))
+        yield json.loads(load_record.read_text()), reused
 
 
-def discard(directory: Path) -> None:
-    if directory.exists():
-        shutil.rmtree(directory)
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0][:200] or type(error).__name__
 
 
-def _time_query(engine: Engine, query: Query) -> QueryResult:
-    try:
-        answer = normalise(engine.fetch(query.sql))
-        seconds = min(engine.seconds_for(query.sql) for _ in range(engine.warm_runs))
-        return QueryResult(seconds, answer, engine.plan(query.sql))
-    except Exception as error:
-        raise RuntimeError(f"query {query.number} ({query.name}) failed: {error}") from error
+def _time_query(engine: Engine, query: Query, timeout: int) -> QueryResult:
+    sql = query.sql
+    if query.prepared:
+        engine.fetch(f"PREPARE {query.name} AS {sql}")
+        sql = f"EXECUTE {query.name}"
+    with engine.time_limit(timeout):
+        answer = normalise(engine.fetch(sql), query.ties_in)
+    times = []
+    for _ in range(engine.warm_runs):
+        with engine.time_limit(timeout):
+            times.append(engine.seconds_for(sql))
+    return QueryResult(min(times), answer, engine.plan(sql))
 
 
 def _read_into_page_cache(file: Path) -> None:

@@ -1,20 +1,16 @@
 """Measure a backend's peak memory, beyond shared buffers, during one large COPY (Linux only)."""
 
-import re
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from threading import Event
 
+from bench.engines.base import Database
 from bench.engines.postgres import Doric
-from bench.measure import discard, progress
+from bench.files import discard, progress
 from bench.options import DORIC_MODELS, common_parser
-from bench.schema import TABLE
-from bench.weblog import WebLog
+from bench.peak import peak_memory
+from bench.weblog import EVENTS, WebLog
 
 LIMIT_BYTES = 10**9
-SAMPLE_SECONDS = 0.01
 
 
 def main() -> None:
@@ -22,16 +18,17 @@ def main() -> None:
     parser.add_argument("--engine", choices=DORIC_MODELS, default="doric")
     options = parser.parse_args()
     log = WebLog(options.rows, options.seed)
-    engine = DORIC_MODELS[options.engine](options.directory / "memory", options.settings)
+    database = Database("weblog", (EVENTS,), options.settings)
+    engine = DORIC_MODELS[options.engine](options.directory / "memory", database)
 
     discard(engine.directory)
     with engine.running():
-        engine.create_table()
+        engine.create_tables()
         progress(f"streaming {log.rows:,} rows into one COPY")
         started = time.perf_counter()
-        peak = _peak_during_copy(engine, log)
+        peak = peak_memory(engine.connection, lambda: _stream(engine, log))
         seconds = time.perf_counter() - started
-        rows, size = int(engine.fetch_text(f"SELECT count(*) FROM {TABLE}")), engine.size()
+        rows, size = engine.rows(), engine.size()
     discard(engine.directory)
 
     print(f"Stored {rows:,} rows in {size / 1e6:,.0f} MB; {seconds:.0f} s, generation included.")
@@ -40,31 +37,10 @@ def main() -> None:
         sys.exit(f"That is over the limit of {LIMIT_BYTES / 1e6:,.0f} MB.")
 
 
-def _peak_during_copy(engine: Doric, log: WebLog) -> int:
-    status = Path(f"/proc/{engine.connection.info.backend_pid}/status")
-    finished = Event()
-    with ThreadPoolExecutor(1) as pool:
-        peak = pool.submit(_sample_peak, status, finished)
-        try:
-            with engine.connection.cursor().copy(f"COPY {TABLE} FROM STDIN (FORMAT csv)") as copy:
-                for chunk in log.csv_chunks():
-                    copy.write(chunk)
-        finally:
-            finished.set()
-        return peak.result()
-
-
-def _sample_peak(status: Path, finished: Event) -> int:
-    peak = _anonymous_bytes(status)
-    while not finished.wait(SAMPLE_SECONDS):
-        peak = max(peak, _anonymous_bytes(status))
-    return peak
-
-
-def _anonymous_bytes(status: Path) -> int:
-    """Return the process's private memory. Shared buffers count as RssShmem instead."""
-    (kibibytes,) = re.findall(r"^RssAnon:\s+(\d+) kB", status.read_text(), re.MULTILINE)
-    return int(kibibytes) * 1024
+def _stream(engine: Doric, log: WebLog) -> None:
+    with engine.connection.cursor().copy(f"COPY {EVENTS.name} FROM STDIN (FORMAT csv)") as copy:
+        for chunk in log.csv_chunks():
+            copy.write(chunk)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,7 @@
-"""The queries in queries.sql, which every engine runs unchanged."""
+"""Queries, which every engine runs unchanged."""
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
-
-import numpy as np
-
-from bench.weblog import user_ids
 
 
 @dataclass(frozen=True)
@@ -14,10 +9,13 @@ class Query:
     number: int
     name: str
     sql: str
+    # Whether it is planned once, before the timed runs.
+    prepared: bool = False
+    # The column that it is sorted by, if that leaves the order of some rows open.
+    ties_in: int | None = None
 
 
-def read_queries() -> list[Query]:
-    source = Path(__file__).with_suffix(".sql").read_text(encoding="utf-8")
-    source = source.format(frequent_user=user_ids(np.array([100]))[0])
-    found = re.findall(r"^-- (\w+)\n(.*?);$", source, re.MULTILINE | re.DOTALL)
+def parse_queries(source: str) -> list[Query]:
+    """Read statements that each follow a comment with their name."""
+    found = re.findall(r"^-- ([\w.]+)\n(.*?);$", source, re.MULTILINE | re.DOTALL)
     return [Query(number, name, sql) for number, (name, sql) in enumerate(found, start=1)]

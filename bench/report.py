@@ -3,31 +3,65 @@
 from collections.abc import Sequence
 from statistics import geometric_mean
 
+from bench.engines.base import CORES, MACHINE_MEGABYTES
 from bench.measure import EngineResult
+from bench.queries import Query
 
 
-def print_queries(results: dict[str, EngineResult]) -> None:
-    """Print each query's times, and the other engines' times over the first one's."""
-    timed = {name: result for name, result in results.items() if result.queries}
+def print_title(title: str) -> None:
+    print(f"\n{title}. {CORES} cores, {MACHINE_MEGABYTES / 1024:.0f} GiB.")
+
+
+def print_queries(queries: Sequence[Query], results: dict[str, EngineResult]) -> None:
+    """Print each query's times, and the first engine's time over each other one's."""
+    timed = {name: result for name, result in results.items() if result.queries or result.failures}
     if not timed:
         return
     first, *others = timed
+    times = {
+        name: {query: outcome.seconds * 1000 for query, outcome in result.queries.items()}
+        for name, result in timed.items()
+    }
+    ratios = [
+        {
+            query: ms / times[other][query]
+            for query, ms in times[first].items()
+            if query in times[other]
+        }
+        for other in others
+    ]
 
-    def figures(seconds: Sequence[float]) -> list[str]:
-        ratios = [f"{other / seconds[0]:.2f}" for other in seconds[1:]]
-        return [f"{each * 1000:.1f}" for each in seconds] + ratios
-
-    rows = [["query, ms", *timed, *(f"{other}/{first}" for other in others), ""]]
-    for query, outcome in timed[first].queries.items():
-        seconds = [result.queries[query].seconds for result in timed.values()]
-        rows.append([f"{query.number:2} {query.name}", *figures(seconds), outcome.plan])
-    means = [geometric_mean(q.seconds for q in each.queries.values()) for each in timed.values()]
-    rows.append(["geometric mean", *figures(means), ""])
-    _print_table(rows)
+    rows = [["query, ms", *timed, *(f"{first}/{other}" for other in others), ""]]
+    for query in queries:
+        outcome = timed[first].queries.get(query)
+        rows.append(
+            [
+                f"{query.number:2} {query.name}",
+                *(f"{each[query]:.1f}" if query in each else "failed" for each in times.values()),
+                *(_ratio(each.get(query)) for each in ratios),
+                outcome.plan if outcome else "",
+            ]
+        )
+    rows.append(
+        [
+            "geometric mean",
+            *(f"{geometric_mean(each.values()):.1f}" if each else "" for each in times.values()),
+            *(_ratio(geometric_mean(each.values()) if each else None) for each in ratios),
+            "WITHOUT the failed queries" if any(r.failures for r in timed.values()) else "",
+        ]
+    )
+    if others:
+        worst = (_ratio(max(each.values(), default=None)) for each in ratios)
+        rows.append(["worst ratio", *[""] * len(timed), *worst, ""])
+    print_table(rows)
     runs = ", ".join(f"{result.warm_runs} for {name}" for name, result in timed.items())
     print(f"Each time is the best of the warm runs that follow a first run: {runs}.")
     if others:
-        print(f"A ratio above 1 means that {first} is faster.")
+        print(f"A ratio below 1 means that {first} is faster.")
+
+
+def _ratio(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:.{2 if ratio >= 0.1 else 4}f}"
 
 
 def print_loads(results: dict[str, EngineResult]) -> None:
@@ -44,10 +78,10 @@ def print_loads(results: dict[str, EngineResult]) -> None:
                 f"{steps}{earlier}; {result.version}",
             ]
         )
-    _print_table(rows)
+    print_table(rows)
 
 
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
+def print_table(rows: Sequence[Sequence[str]]) -> None:
     """Print rows that hold a label, some figures and a remark."""
     label_width, *widths, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
     print()

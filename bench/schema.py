@@ -1,9 +1,7 @@
-"""The web log's table."""
+"""Tables, described once for all engines."""
 
 from dataclasses import dataclass
-
-TABLE = "events"
-KEY = "site_id, event_date, user_id"
+from datetime import date
 
 
 @dataclass(frozen=True)
@@ -16,31 +14,28 @@ class Column:
     few_values: bool = False
 
 
-COLUMNS = (
-    Column("site_id", "int", aggregate=None),
-    Column("event_date", "date", aggregate=None),
-    Column("user_id", "bigint", aggregate=None),
-    Column("event_time", "timestamp", aggregate="max"),
-    Column("event_id", "bigint"),
-    Column("client_ip", "int"),
-    Column("region_id", "int"),
-    Column("campaign_id", "smallint", aggregate="max"),
-    Column("screen_width", "smallint"),
-    Column("is_mobile", "smallint"),
-    Column("is_reload", "smallint", aggregate="min"),
-    Column("status", "smallint"),
-    Column("duration_ms", "int", aggregate="sum", nullable=True),
-    Column("revenue", "numeric(10,2)", aggregate="sum", nullable=True),
-    Column("load_seconds", "float8", aggregate="max"),
-    Column("browser", "text", few_values=True),
-    Column("country", "text", few_values=True),
-    Column("device", "text", aggregate="replace_if_not_null", nullable=True, few_values=True),
-    Column("url", "text"),
-    Column("referrer", "text", aggregate="replace_if_not_null", nullable=True),
-    Column("title", "text"),
-    Column("search_phrase", "text"),
-)
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: tuple[Column, ...]
+    # Every engine sorts the rows by these columns, except heap, which has a B-tree on them.
+    key: str
+    # Heap has a B-tree on each of these too.
+    foreign_keys: tuple[str, ...] = ()
+    # Whether the CSV file is in the key's order.
+    arrives_sorted: bool = False
+    # For an engine that partitions by day: the column, and its days.
+    daily: tuple[str, tuple[date, ...]] | None = None
 
-CREATE_TABLE = "CREATE TABLE {} ({})".format(
-    TABLE, ", ".join(f"{c.name} {c.type}{'' if c.nullable else ' NOT NULL'}" for c in COLUMNS)
-)
+    def create(self) -> str:
+        columns = (f"{c.name} {c.type}{'' if c.nullable else ' NOT NULL'}" for c in self.columns)
+        return f"CREATE TABLE {self.name} ({', '.join(columns)})"
+
+
+def columns(definitions: str, few_values: str = "") -> tuple[Column, ...]:
+    """Read names and types, all separated by white space."""
+    words = definitions.split()
+    return tuple(
+        Column(name, type_name, few_values=name in few_values.split())
+        for name, type_name in zip(words[::2], words[1::2], strict=True)
+    )

@@ -11,7 +11,33 @@ import pyarrow.csv
 
 from bench import text
 from bench.draws import Floats, Integers, hashed, skewed, uniform
-from bench.schema import COLUMNS, CREATE_TABLE
+from bench.schema import Column, Table
+
+COLUMNS = (
+    Column("site_id", "int", aggregate=None),
+    Column("event_date", "date", aggregate=None),
+    Column("user_id", "bigint", aggregate=None),
+    Column("event_time", "timestamp", aggregate="max"),
+    Column("event_id", "bigint"),
+    Column("client_ip", "int"),
+    Column("region_id", "int"),
+    Column("campaign_id", "smallint", aggregate="max"),
+    Column("screen_width", "smallint"),
+    Column("is_mobile", "smallint"),
+    Column("is_reload", "smallint", aggregate="min"),
+    Column("status", "smallint"),
+    Column("duration_ms", "int", aggregate="sum", nullable=True),
+    Column("revenue", "numeric(10,2)", aggregate="sum", nullable=True),
+    Column("load_seconds", "float8", aggregate="max"),
+    Column("browser", "text", few_values=True),
+    Column("country", "text", few_values=True),
+    Column("device", "text", aggregate="replace_if_not_null", nullable=True, few_values=True),
+    Column("url", "text"),
+    Column("referrer", "text", aggregate="replace_if_not_null", nullable=True),
+    Column("title", "text"),
+    Column("search_phrase", "text"),
+)
+EVENTS = Table("events", COLUMNS, key="site_id, event_date, user_id")
 
 CHUNK_ROWS = 100_000
 SITES = 5_000
@@ -73,7 +99,7 @@ class WebLog:
     def name(self) -> str:
         """Return a name for caches, which changes with the generator's output."""
         sample = b"".join(WebLog(1000, self.seed).csv_chunks())
-        digest = hashlib.sha256(CREATE_TABLE.encode() + sample).hexdigest()
+        digest = hashlib.sha256(EVENTS.create().encode() + sample).hexdigest()
         return f"{self.rows}-{self.seed}-{digest[:6]}"
 
     def _visit_chunks(self) -> Iterator[_Visits]:

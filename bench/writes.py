@@ -4,7 +4,7 @@ import argparse
 import subprocess
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,8 +13,8 @@ from statistics import mean, median
 from bench import orders
 from bench.engines.base import CORES, MACHINE_MEGABYTES
 from bench.engines.postgres import SERVER_SCRIPT, connect
-from bench.measure import discard, progress
-from bench.options import common_parser, positive
+from bench.files import discard, progress
+from bench.options import add_keeping, common_parser, positive, some_of
 from bench.pgbench import Server, serving
 
 PARTS = ("tpcb", "reads", "upserts", "bulk", "endurance", "snapshot")
@@ -236,7 +236,7 @@ def _parse_options() -> argparse.Namespace:
     parser = common_parser(__doc__, default_rows=5_000_000)
     for name, choices in (("parts", PARTS), ("engines", ENGINES), ("protocols", PROTOCOLS)):
         text = f"some of {','.join(choices)} (default: all)"
-        parser.add_argument(f"--{name}", type=_some_of(choices), default=choices, help=text)
+        parser.add_argument(f"--{name}", type=some_of(choices), default=choices, help=text)
     for name, default, text in (
         ("clients", 8, "pgbench's clients"),
         ("scale", 20, "TPC-B's scale"),
@@ -247,26 +247,8 @@ def _parse_options() -> argparse.Namespace:
     ):
         text += " (default: %(default)s)"
         parser.add_argument(f"--{name}", type=positive, default=default, help=text)
-    parser.add_argument(
-        "--keep", action="store_true", help="keep the loaded data, and reuse what was kept before"
-    )
-    parser.add_argument(
-        "--reload",
-        type=_some_of(ENGINES),
-        default=[],
-        metavar="ENGINES",
-        help="with --keep, load these again all the same",
-    )
+    add_keeping(parser, ENGINES)
     return parser.parse_args()
-
-
-def _some_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
-    def parse(text: str) -> list[str]:
-        if unknown := set(text.split(",")) - set(choices):
-            raise argparse.ArgumentTypeError(f"{min(unknown)!r} is not one of {', '.join(choices)}")
-        return [choice for choice in choices if choice in text.split(",")]
-
-    return parse
 
 
 def _discard_cluster(directory: Path) -> None:

@@ -1,12 +1,11 @@
-"""ClickHouse, embedded as chdb, on a MergeTree table."""
+"""ClickHouse, embedded as chdb, on MergeTree tables."""
 
 import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
-from bench.engines.base import CORES, MEMORY_LIMIT_MEGABYTES, Engine, Rows, quoted
-from bench.schema import COLUMNS, KEY, TABLE, Column
+from bench.engines.base import CORES, MEMORY_LIMIT_MEGABYTES, Engine, Files, Rows, quoted
+from bench.schema import Column
 
 TYPES = {
     "smallint": "Int16",
@@ -15,6 +14,7 @@ TYPES = {
     "date": "Date",
     "timestamp": "DateTime",
     "numeric(10,2)": "Decimal(10, 2)",
+    "numeric(15,2)": "Decimal(15, 2)",
     "float8": "Float64",
     "text": "String",
 }
@@ -23,6 +23,10 @@ SETTINGS = (
     f"max_memory_usage = {MEMORY_LIMIT_MEGABYTES * 2**20}",
     # It would answer a repeated filter from memory.
     "use_query_condition_cache = 0",
+    # Else an outer join gives zeros for NULLs.
+    "join_use_nulls = 1",
+    # Else text would lose the spaces at its ends.
+    "input_format_csv_trim_whitespaces = 0",
     "session_timezone = 'UTC'",
     "output_format_json_quote_64bit_integers = 0",
 )
@@ -35,8 +39,8 @@ class ClickHouse(Engine):
         from chdb.session import Session
 
         with closing(Session(str(self.directory))) as self._session:
-            self.fetch("CREATE DATABASE IF NOT EXISTS weblog")
-            self.fetch("USE weblog")
+            self.fetch(f"CREATE DATABASE IF NOT EXISTS {self.database.name}")
+            self.fetch(f"USE {self.database.name}")
             self.fetch(f"SET {', '.join(SETTINGS)}")
             yield
 
@@ -47,24 +51,34 @@ class ClickHouse(Engine):
     def version(self) -> str:
         return f"ClickHouse {self.fetch_text('SELECT version()')}"
 
-    def load(self, csv: Path) -> dict[str, float]:
-        columns = ", ".join(map(_definition, COLUMNS))
-        self.fetch(
-            f"CREATE TABLE {TABLE} ({columns}) ENGINE = MergeTree ORDER BY ({KEY}) "
-            "SETTINGS old_parts_lifetime = 0"
-        )
-        return {
-            "INSERT": self.seconds_for(f"INSERT INTO {TABLE} FROM INFILE {quoted(csv)} FORMAT CSV"),
-            "merge": self.seconds_for(f"OPTIMIZE TABLE {TABLE} FINAL"),
-        }
+    @contextmanager
+    def time_limit(self, seconds: int) -> Iterator[None]:
+        self.fetch(f"SET max_execution_time = {seconds}")
+        try:
+            yield
+        finally:
+            self.fetch("SET max_execution_time = 0")
+
+    def load(self, files: Files) -> dict[str, float]:
+        inserts, merges = [], []
+        for table in self.database.tables:
+            self.fetch(
+                f"CREATE TABLE {table.name} ({', '.join(map(_definition, table.columns))}) "
+                f"ENGINE = MergeTree ORDER BY ({table.key}) SETTINGS old_parts_lifetime = 0"
+            )
+            inserts.append(
+                f"INSERT INTO {table.name} FROM INFILE {quoted(files[table.name])} FORMAT CSV"
+            )
+            merges.append(f"OPTIMIZE TABLE {table.name} FINAL")
+        return {"INSERT": self.seconds_for(*inserts), "merge": self.seconds_for(*merges)}
 
     def size(self) -> int:
-        parts = f"system.parts WHERE active AND table = '{TABLE}'"
+        parts = "system.parts WHERE active AND database = currentDatabase()"
         return int(self.fetch_text(f"SELECT sum(bytes_on_disk) FROM {parts}"))
 
 
 def _definition(column: Column) -> str:
-    type_name = TYPES[column.type]
+    type_name = "String" if "char(" in column.type else TYPES[column.type]
     if column.nullable:
         type_name = f"Nullable({type_name})"
     if column.few_values:

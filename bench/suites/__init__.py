@@ -1,0 +1,1 @@
+"""The sets of tables and queries that the engines are compared on."""
