@@ -55,6 +55,7 @@ pub fn install() {
 pub fn stop_threads_at_exit() {
     unsafe extern "C-unwind" fn halt(_: i32, _: pg_sys::Datum) {
         doric_exec::threads::halt();
+        crate::shared::threads::Turn::leave();
     }
     // Callbacks that others add and remove in pairs, as around CREATE DATABASE, never enclose a query.
     static REGISTERED: OnceCell<()> = OnceCell::new();

@@ -11,18 +11,22 @@ const LOAD_BUFFERS: usize = 6;
 static VECTORIZE: GucSetting<bool> = GucSetting::<bool>::new(true);
 static AUTOCOMPACT: GucSetting<bool> = GucSetting::<bool>::new(true);
 static THREADS: GucSetting<i32> = GucSetting::<i32>::new(0);
+static SERVER_THREADS: GucSetting<i32> = GucSetting::<i32>::new(0);
 static WORK_MEM_KB: GucSetting<i32> = GucSetting::<i32>::new(1 << 20);
 
 pub fn define() {
     let int = |name: &'static CStr, help: &'static CStr, setting, least, most, flags| {
         GucRegistry::define_int_guc(name, help, c"", setting, least, most, GucContext::Userset, flags);
     };
-    let help = c"Runs scans and aggregates of doric tables in the vectorized executor.";
+    let help = c"Runs queries on doric tables in the vectorized executor.";
     GucRegistry::define_bool_guc(c"doric.vectorize", help, c"", &VECTORIZE, GucContext::Userset, GucFlags::EXPLAIN);
     let help = c"Compacts doric tables in the background.";
     GucRegistry::define_bool_guc(c"doric.autocompact", help, c"", &AUTOCOMPACT, GucContext::Sighup, GucFlags::empty());
     let help = c"Sets the threads that a query or load may use; 0 means one per processor, up to 8.";
     int(c"doric.threads", help, &THREADS, 0, MAX_THREADS, GucFlags::EXPLAIN);
+    let help = c"Sets the threads that all queries share; 0 means one per processor.";
+    let (context, flags) = (GucContext::Sighup, GucFlags::empty());
+    GucRegistry::define_int_guc(c"doric.max_threads", help, c"", &SERVER_THREADS, 0, i16::MAX.into(), context, flags);
     let help = c"Sets the memory that a query or load may use before it writes to disk.";
     int(c"doric.work_mem", help, &WORK_MEM_KB, 1 << 10, i32::MAX, GucFlags::UNIT_KB | GucFlags::EXPLAIN);
     // SAFETY: the prefix is static. With it reserved, a setting that doric lacks is an error and not ignored.
@@ -37,11 +41,22 @@ pub fn autocompact() -> bool {
     AUTOCOMPACT.get()
 }
 
-pub fn threads() -> usize {
+fn processors() -> usize {
     static PROCESSORS: once_cell::sync::Lazy<usize> =
         once_cell::sync::Lazy::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *PROCESSORS
+}
+
+pub fn threads() -> usize {
     match THREADS.get() {
-        0 => PROCESSORS.min(8),
+        0 => processors().min(8),
+        threads => threads as usize,
+    }
+}
+
+pub fn max_threads() -> usize {
+    match SERVER_THREADS.get() {
+        0 => processors(),
         threads => threads as usize,
     }
 }

@@ -37,6 +37,12 @@ tagged! {
     TableLikeClause = T_TableLikeClause, Var = T_Var,
 }
 
+tagged! {
+    Agg = T_Agg, Append = T_Append, Group = T_Group, HashJoin = T_HashJoin, IncrementalSort = T_IncrementalSort,
+    Limit = T_Limit, MergeAppend = T_MergeAppend, MergeJoin = T_MergeJoin, NestLoop = T_NestLoop, Result = T_Result,
+    Sort = T_Sort, SubPlan = T_SubPlan, Unique = T_Unique, WindowAgg = T_WindowAgg, WindowFunc = T_WindowFunc,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Node(NonNull<pg_sys::Node>);
 
@@ -188,14 +194,18 @@ impl Node {
         }
     }
 
-    /// Whether it may give different results or several for one row, or needs a subplan.
-    pub fn is_volatile_or_subquery(self) -> bool {
+    /// Whether it may give different results or several for one row.
+    pub fn is_volatile_or_set(self) -> bool {
         // SAFETY: the module's invariant.
-        unsafe {
-            pg_sys::contain_volatile_functions(self.pointer())
-                || pg_sys::contain_subplans(self.pointer())
-                || pg_sys::expression_returns_set(self.pointer())
-        }
+        !self.is::<pg_sys::Var>()
+            && unsafe {
+                pg_sys::contain_volatile_functions(self.pointer()) || pg_sys::expression_returns_set(self.pointer())
+            }
+    }
+
+    pub fn has_subquery(self) -> bool {
+        // SAFETY: the module's invariant.
+        !self.is::<pg_sys::Var>() && unsafe { pg_sys::contain_subplans(self.pointer()) }
     }
 
     /// Visits the nodes of an expression, parents first. The children of a node are skipped if `visit` says false.

@@ -32,6 +32,17 @@ impl Slot {
         self.0
     }
 
+    /// Extracts the first columns only, where reading one would extract all.
+    #[inline]
+    pub fn extract(self, columns: i16) {
+        // SAFETY: the constructor's promise.
+        unsafe {
+            if (*self.0).tts_nvalid < columns {
+                pg_sys::slot_getsomeattrs_int(self.0, columns.into());
+            }
+        }
+    }
+
     #[inline(always)]
     pub fn with_value<R>(self, column: i16, codec: Codec, take: impl FnOnce(Value) -> R) -> R {
         let index = column as usize - 1;

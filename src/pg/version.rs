@@ -41,6 +41,9 @@ server_functions! {
     fn find_all_inheritors(parent: pg_sys::Oid, lock: pg_sys::LOCKMODE, parents: *mut *mut pg_sys::List) -> *mut pg_sys::List;
     fn get_partition_ancestors(partition: pg_sys::Oid) -> *mut pg_sys::List;
     fn has_partition_attrs(relation: pg_sys::Relation, columns: *mut pg_sys::Bitmapset, in_expression: *mut bool) -> bool;
+    fn geqo(root: *mut pg_sys::PlannerInfo, count: c_int, inputs: *mut pg_sys::List) -> *mut pg_sys::RelOptInfo;
+    fn ExecFindMatchingSubPlans(pruning: *mut pg_sys::PartitionPruneState, is_initial: bool,
+        tables: *mut *mut pg_sys::Bitmapset) -> *mut pg_sys::Bitmapset;
     fn datumCopy(datum: pg_sys::Datum, by_value: bool, length: c_int) -> pg_sys::Datum;
     fn pg_newlocale_from_collation(collation: pg_sys::Oid) -> *const Locale;
 }
@@ -56,6 +59,24 @@ pub struct Locale {
     methods: *const c_void,
     /// Meaningful only for the libc provider.
     pub libc: libc::locale_t,
+}
+
+/// The places of an Append's children that its parameters leave, if it prunes by any as it runs.
+///
+/// # Safety
+/// `pruning` is an Append's.
+pub unsafe fn prune_partitions(pruning: *mut pg_sys::PartitionPruneState) -> Option<*mut pg_sys::Bitmapset> {
+    /// The start of `PartitionPruneState`.
+    #[repr(C)]
+    struct Start {
+        pointers: [*const c_void; 4],
+        do_initial_prune: bool,
+        do_exec_prune: bool,
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        (*pruning.cast::<Start>()).do_exec_prune.then(|| ExecFindMatchingSubPlans(pruning, false, std::ptr::null_mut()))
+    }
 }
 
 /// How many more shared buffers this backend may pin without starving the others.

@@ -2,37 +2,73 @@
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys;
+use doric_exec::Counters;
+use doric_exec::threads::lock;
+use pgrx::pg_sys::{self, JoinType::*, NodeTag::*};
 
-use super::running::Running;
+use super::notes::Notes;
+use super::operator::{Operator, Running};
+use super::scan::{self, TableScan};
+use super::translate::{Translator, keys_of};
+use super::tree::{PlanNode, SortColumn, equal_columns, sort_columns};
 use crate::pg::node::{self, Node};
 use crate::pg::{c_bytes, c_string};
 
 pub struct Explain<'a> {
     output: &'a mut pg_sys::ExplainState,
-    names: *mut pg_sys::List,
+    ancestors: *mut pg_sys::List,
+}
+
+fn is_inner_join(node: PlanNode) -> bool {
+    node.as_join().is_some_and(|join| join.jointype == JOIN_INNER)
+}
+
+/// The nodes that an operator stands for, and those that are shown as its children. Inner joins are shown as one,
+/// since their order is chosen as they run.
+pub fn parts(operator: PlanNode) -> (Vec<PlanNode>, Vec<PlanNode>) {
+    let own = operator.unwrapped();
+    if matches!(Operator::of(operator), Some(Operator::Subquery | Operator::TopN)) {
+        return (Vec::new(), vec![own]);
+    }
+    let (mut hidden, mut shown, mut pending) = (vec![own], Vec::new(), own.children());
+    pending.reverse();
+    while let Some(child) = pending.pop() {
+        let inner = child.unwrapped();
+        let is_plain = child.plan.initPlan.is_null() && child.state.is_none_or(|state| state.subPlan.is_null());
+        let is_hidden = match Operator::of(child) {
+            Some(Operator::Join) => {
+                is_inner_join(own) && is_inner_join(inner) && child.cast().is_some_and(|own| Notes::of(own).is_whole)
+            }
+            None | Some(Operator::Sort) if inner.as_sort().is_some() => own.tag() != T_WindowAgg,
+            None => [T_Hash, T_Material].contains(&child.tag()),
+            _ => false,
+        };
+        if is_plain && is_hidden {
+            hidden.push(inner);
+            pending.extend(inner.children().into_iter().rev());
+        } else {
+            shown.push(child);
+        }
+    }
+    (hidden, shown)
 }
 
 impl Explain<'_> {
     /// # Safety
-    /// The arguments are those of an EXPLAIN that is showing `plan`.
-    pub unsafe fn new(
-        plan: *mut pg_sys::Plan,
-        ancestors: *mut pg_sys::List,
-        output: *mut pg_sys::ExplainState,
-    ) -> Self {
+    /// The arguments are those of a running EXPLAIN.
+    pub unsafe fn new(ancestors: *mut pg_sys::List, output: *mut pg_sys::ExplainState) -> Self {
         // SAFETY: the caller's promise.
-        unsafe {
-            Self {
-                names: pg_sys::set_deparse_context_plan((*output).deparse_cxt, plan, ancestors),
-                output: &mut *output,
-            }
-        }
+        Self { output: unsafe { &mut *output }, ancestors }
     }
 
-    fn shown(&self, expr: Node) -> Vec<u8> {
-        // SAFETY: the expression belongs to the plan that the names are for.
-        unsafe { c_bytes(pg_sys::deparse_expression(expr.pointer(), self.names, self.output.verbose, false)) }.to_vec()
+    /// An expression of one of the plan's nodes.
+    fn shown(&self, node: PlanNode, expr: Node) -> Vec<u8> {
+        let is_qualified = self.output.verbose || (self.output.rtable_size > 1 && !scan::is_scan(node));
+        // SAFETY: the names are set for the node that the expression belongs to.
+        unsafe {
+            let names = pg_sys::set_deparse_context_plan(self.output.deparse_cxt, node.raw_plan(), self.ancestors);
+            c_bytes(pg_sys::deparse_expression(expr.pointer(), names, is_qualified, false)).to_vec()
+        }
     }
 
     fn list(&mut self, label: &CStr, items: Vec<Vec<u8>>) {
@@ -42,50 +78,162 @@ impl Explain<'_> {
         }
     }
 
-    fn expressions(&mut self, label: &CStr, exprs: &[Node]) {
-        self.list(label, exprs.iter().map(|&expr| self.shown(expr)).collect());
+    fn expressions(&mut self, label: &CStr, node: PlanNode, exprs: impl IntoIterator<Item = Node>) {
+        self.list(label, exprs.into_iter().map(|expr| self.shown(node, expr)).collect());
     }
 
-    pub fn describe(&mut self, running: &Running) {
-        let (spec, program) = (&running.spec, running.compile(false));
-        self.expressions(c"Vector Filter", &spec.filters);
-        self.expressions(c"Group Key", &spec.keys);
-        self.expressions(c"Aggregates", &spec.aggregates);
-        self.expressions(c"Group Filter", &spec.having);
-        let sort = spec.sort[..program.sort_keys].iter().map(|key| {
-            let nulls: &[u8] = if key.nulls_first == key.descending {
-                b""
-            } else if key.nulls_first {
-                b" NULLS FIRST"
-            } else {
-                b" NULLS LAST"
-            };
-            [&self.shown(key.expr)[..], if key.descending { b" DESC" } else { b"" }, nulls].concat()
-        });
-        self.list(c"Top-N", sort.collect());
-        self.expressions(c"Evaluated by PostgreSQL (no kernel)", &program.hosts.expressions());
-        // SAFETY: a string node holds a C string.
-        let declined =
-            spec.declined.and_then(Node::cast::<pg_sys::String>).map(|reason| unsafe { c_bytes(reason.sval) }.to_vec());
-        self.list(c"Grouping Not Vectorized", declined.into_iter().collect());
+    /// Some of the targets of a node.
+    fn targets(&mut self, label: &CStr, node: PlanNode, places: impl IntoIterator<Item = usize>) {
+        let targets = node.targets();
+        self.expressions(label, node, places.into_iter().map(|at| targets[at]));
+    }
 
-        let counters = &running.counters;
-        let spilled = Some((c"Spilled", counters.spilled_bytes.get().div_ceil(1024), c"kB".as_ptr()))
-            .filter(|spilled| spilled.1 > 0);
+    fn sort_keys(&mut self, label: &CStr, node: PlanNode, sort: &pg_sys::Sort) {
+        let key = |key: SortColumn| {
+            let target = node.targets()[key.at];
+            let descending = key.operator == target.result_type().base().operators().greater;
+            let nulls: &[u8] = match key.nulls_first {
+                first if first == descending => b"",
+                true => b" NULLS FIRST",
+                false => b" NULLS LAST",
+            };
+            [&self.shown(node, target)[..], if descending { b" DESC" } else { b"" }, nulls].concat()
+        };
+        self.list(label, sort_columns(sort).into_iter().map(key).collect());
+    }
+
+    fn counts(&mut self, counts: &[(&CStr, u64)], unit: Option<&CStr>) {
+        for (label, count) in counts.iter().filter(|_| self.output.analyze).collect::<Vec<_>>() {
+            // SAFETY: the label is a C string, and the unit one or null.
+            unsafe {
+                pg_sys::ExplainPropertyUInteger(
+                    label.as_ptr(),
+                    unit.map_or(std::ptr::null(), CStr::as_ptr),
+                    *count,
+                    self.output,
+                )
+            };
+        }
+    }
+
+    /// What any of our nodes may have to say. Only one that has run by itself has used threads and memory.
+    fn common(&mut self, node: PlanNode, counters: &Counters) {
+        // SAFETY: EXPLAIN has the statement.
+        let hosted = Translator::try_out(unsafe { &*self.output.pstmt }, node).unwrap_or_default();
+        // Those of an operator's own expressions refer to its scan slot, and the others to the wrapped node's children.
+        let is_own = |expr: Node| expr.find_all::<pg_sys::Var>().iter().any(|var| var.varno == pg_sys::INDEX_VAR);
+        let shown =
+            hosted.into_iter().map(|own| self.shown(if is_own(own) { node } else { node.unwrapped() }, own)).collect();
+        self.list(c"Evaluated by PostgreSQL (no kernel)", shown);
+        // SAFETY: a string node holds a C string.
+        let text = |own: &Node| own.cast::<pg_sys::String>().map(|own| unsafe { CStr::from_ptr(own.sval) });
+        let declined: Vec<&CStr> =
+            node.cast().map(Notes::of).unwrap_or_default().declined.iter().filter_map(text).collect();
+        let mut labels: Vec<&CStr> = declined.iter().copied().step_by(2).collect();
+        labels.sort_unstable();
+        labels.dedup();
+        for label in labels {
+            self.list(
+                label,
+                declined.chunks(2).filter(|own| own[0] == label).map(|own| own[1].to_bytes().to_vec()).collect(),
+            );
+        }
+        let used = |label, count: u64| (count > 0).then_some((label, count));
+        self.counts(used(c"Threads", counters.threads.get()).as_slice(), None);
+        let sizes = [(c"Peak Memory", &counters.memory_bytes), (c"Spilled", &counters.spilled_bytes)];
+        self.counts(
+            &sizes.into_iter().filter_map(|own| used(own.0, own.1.get().div_ceil(1024))).collect::<Vec<_>>(),
+            Some(c"kB"),
+        );
+    }
+
+    pub fn scan(&mut self, node: PlanNode) {
+        self.expressions(c"Vector Filter", node, scan::filters(node));
+        let counters = &TableScan::of(node).expect("the scan has been started").counters;
+        self.common(node, counters);
         let counts = [
-            (c"Segments Read", &counters.segments_read),
-            (c"Segments Skipped", &counters.segments_skipped),
-            (c"Segments Summarized", &counters.segments_summarized),
-            (c"Rows Skipped by Prefix Index", &counters.rows_skipped_by_prefix),
-            (c"Threads", &counters.threads),
+            (c"Segments Read", counters.segments_read.get()),
+            (c"Segments Skipped", counters.segments_skipped.get()),
+            (c"Segments Summarized", counters.segments_summarized.get()),
+            (c"Rows Skipped by Prefix Index", counters.rows_skipped_by_prefix.get()),
+            (c"Rows Removed by Join Keys", counters.rows_sieved.get()),
         ];
-        if self.output.analyze {
-            for (label, count, unit) in
-                counts.into_iter().map(|(label, count)| (label, count.get(), std::ptr::null())).chain(spilled)
-            {
-                // SAFETY: the label is a C string, and the unit one or null.
-                unsafe { pg_sys::ExplainPropertyUInteger(label.as_ptr(), unit, count, self.output) };
+        self.counts(&counts[..if counts[4].1 > 0 { 5 } else { 4 }], None);
+    }
+
+    fn join(&mut self, operator: PlanNode, join: &pg_sys::Join) {
+        let kind = match join.jointype {
+            JOIN_INNER => "Inner",
+            JOIN_LEFT => "Left",
+            JOIN_RIGHT => "Right",
+            JOIN_FULL => "Full",
+            JOIN_SEMI => "Semi",
+            JOIN_RIGHT_SEMI => "Right Semi",
+            JOIN_ANTI => "Anti",
+            _ => "Right Anti",
+        };
+        // SAFETY: both are C strings.
+        unsafe { pg_sys::ExplainPropertyText(c"Join Type".as_ptr(), c_string(kind), self.output) };
+        let conditions = |node: PlanNode| {
+            let own = node.as_join().map(|own| [node.join_keys(), node::nodes(own.joinqual)].concat());
+            own.unwrap_or_default().into_iter().map(move |condition| (node, condition))
+        };
+        let all = parts(operator).0.into_iter().flat_map(conditions);
+        self.list(c"Join Condition", all.map(|(node, condition)| self.shown(node, condition)).collect());
+    }
+
+    pub fn operator(&mut self, node: PlanNode, running: &Running) {
+        let inner = node.unwrapped();
+        match (Operator::of(node), inner.children().first().copied()) {
+            (Some(Operator::TopN), _) => {
+                running
+                    .notes
+                    .sort
+                    .and_then(Node::cast)
+                    .into_iter()
+                    .for_each(|sort| self.sort_keys(c"Top-N", inner, sort));
+            }
+            (Some(Operator::Subquery), _) | (_, None) => {}
+            (Some(Operator::Aggregate), Some(child)) => {
+                let (keys, sets) = keys_of(inner);
+                self.targets(c"Group Key", child, keys.iter().map(|key| key.at));
+                let set = |set: &Vec<usize>| {
+                    let keys: Vec<_> = set.iter().map(|&at| self.shown(child, child.targets()[at])).collect();
+                    [b"(", &keys.join(&b", "[..])[..], b")"].concat()
+                };
+                self.list(c"Grouping Sets", sets.iter().flatten().map(set).collect());
+                self.expressions(
+                    c"Aggregates",
+                    inner,
+                    inner.mentioned::<pg_sys::Aggref>().into_iter().map(|own| Node::of(own)),
+                );
+                self.expressions(c"Group Filter", inner, inner.conditions());
+            }
+            (_, Some(child)) => {
+                inner.as_join().inspect(|join| self.join(node, join));
+                inner.as_sort().inspect(|sort| self.sort_keys(c"Sort Key", child, sort));
+                let window = inner.cast::<pg_sys::WindowAgg>().inspect(|own| {
+                    let partition =
+                        equal_columns(own.partNumCols, own.partColIdx, own.partOperators, own.partCollations);
+                    self.targets(c"Partition Key", child, partition.iter().map(|key| key.at));
+                    let order = equal_columns(own.ordNumCols, own.ordColIdx, own.ordOperators, own.ordCollations);
+                    self.targets(c"Order Key", child, order.iter().map(|key| key.at));
+                    self.expressions(
+                        c"Window Functions",
+                        inner,
+                        inner.mentioned::<pg_sys::WindowFunc>().into_iter().map(|own| Node::of(own)),
+                    );
+                });
+                let stop = window.map_or_else(Vec::new, |own| node::nodes(own.runConditionOrig));
+                self.expressions(c"Vector Filter", inner, [stop, inner.conditions()].concat());
             }
         }
+        let builds = lock(&running.counters.builds)
+            .iter()
+            .map(|(rows, method)| format!("{rows} rows {method}").into())
+            .collect();
+        self.list(c"Tables Built", builds);
+        self.list(c"Not Vectorized", running.fallback.iter().map(|reason| reason.clone().into()).collect());
+        self.common(node, &running.counters);
     }
 }

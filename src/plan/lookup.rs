@@ -80,7 +80,8 @@ pub fn value_for(column: &StoredColumn, relation: u32, condition: &pg_sys::Restr
     (is_equality
         && is_comparable
         && !node::set_contains(relations, relation as i32)
-        && !value.is_volatile_or_subquery())
+        && !value.is_volatile_or_set()
+        && !value.has_subquery())
     .then_some(value)
 }
 

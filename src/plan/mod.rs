@@ -1,35 +1,41 @@
-//! Hands scans, grouping and top-N over doric tables to the vectorized executor.
+//! Hands the parts of a query that read doric tables to the vectorized executor.
 //!
-//! PostgreSQL parses, rewrites, checks privileges and row security, and orders joins. A plan holds only PostgreSQL's
-//! own expression trees; they are compiled each time it runs, so parameters and settings are always current.
+//! PostgreSQL parses, rewrites, checks privileges and row security, and plans. Scans of doric tables are paths of ours.
+//! Then each join, grouping, sort and window above them is wrapped in an operator, which translates it as it runs.
 
 mod compile;
+mod costs;
+mod errors;
+mod execution;
 mod explain;
-mod grouping;
+mod links;
 mod lookup;
 pub mod methods;
-mod node;
+mod notes;
+mod operator;
 mod paths;
 mod query;
-mod running;
-mod spec;
+mod scan;
+mod translate;
+mod tree;
+mod wrap;
 
 use std::cell::Cell;
-use std::ffi::{c_char, c_void};
+use std::ffi::c_char;
 
 use once_cell::sync::OnceCell;
 use pgrx::pg_sys;
 
 use crate::hooks::call_through;
 use crate::pg::guard;
-use crate::pg::node::Node;
+use crate::pg::node::{self, Node};
 use crate::pg::relation::{Lock, OpenRelation};
 
 struct Earlier {
     planner: pg_sys::planner_hook_type,
     relation_info: pg_sys::get_relation_info_hook_type,
     base_paths: pg_sys::set_rel_pathlist_hook_type,
-    upper_paths: pg_sys::create_upper_paths_hook_type,
+    join_search: pg_sys::join_search_hook_type,
 }
 
 static EARLIER: OnceCell<Earlier> = OnceCell::new();
@@ -39,24 +45,45 @@ fn earlier() -> &'static Earlier {
 }
 
 pub fn install() {
-    node::register();
+    for methods in operator::PLANS.0.iter().chain([&scan::PLAN.0, &lookup::PLAN.0]) {
+        // SAFETY: the methods are static.
+        unsafe { pg_sys::RegisterCustomScanMethods(methods) };
+    }
     // SAFETY: this runs once, in the postmaster, before any hook can be called.
     EARLIER.get_or_init(|| unsafe {
         Earlier {
             planner: (&raw mut pg_sys::planner_hook).replace(Some(planner)),
             relation_info: (&raw mut pg_sys::get_relation_info_hook).replace(Some(relation_info)),
             base_paths: (&raw mut pg_sys::set_rel_pathlist_hook).replace(Some(base_paths)),
-            upper_paths: (&raw mut pg_sys::create_upper_paths_hook).replace(Some(upper_paths)),
+            join_search: (&raw mut pg_sys::join_search_hook).replace(Some(join_search)),
         }
     });
 }
 
+/// What is known of the statement that is being planned.
+#[derive(Clone, Copy)]
+struct Planning {
+    is_cursor: bool,
+    has_doric_scan: bool,
+}
+
 thread_local! {
-    static IS_PLANNING_CURSOR: Cell<bool> = const { Cell::new(false) };
+    static PLANNING: Cell<Planning> = const { Cell::new(Planning { is_cursor: false, has_doric_scan: false }) };
 }
 
 fn is_planning_cursor() -> bool {
-    IS_PLANNING_CURSOR.get()
+    PLANNING.get().is_cursor
+}
+
+fn note_doric_scan() {
+    PLANNING.set(Planning { has_doric_scan: true, ..PLANNING.get() });
+}
+
+/// Whether a query locks or changes the rows that it reads. Its joins then stay with PostgreSQL.
+fn may_recheck(root: &pg_sys::PlannerInfo) -> bool {
+    // SAFETY: the planner has its query.
+    let command = unsafe { (*root.parse).commandType };
+    !root.rowMarks.is_null() || ![pg_sys::CmdType::CMD_SELECT, pg_sys::CmdType::CMD_INSERT].contains(&command)
 }
 
 /// The numbers of the columns that a scan's own targets and conditions read. Zero stands for the whole row.
@@ -93,10 +120,22 @@ unsafe extern "C-unwind" fn planner(
         // SAFETY: the arguments are the hook's, and the planner returns a plan.
         unsafe {
             crate::write::planning::prepare(&mut *query);
-            let outer = IS_PLANNING_CURSOR.replace(options & pg_sys::CURSOR_OPT_FAST_PLAN as i32 != 0);
+            let is_cursor = options & pg_sys::CURSOR_OPT_FAST_PLAN as i32 != 0;
+            let (is_ordered, is_volatile) =
+                (!(*query).sortClause.is_null(), pg_sys::contain_volatile_functions(query.cast()));
+            let outer = PLANNING.replace(Planning { is_cursor, has_doric_scan: false });
             let statement =
                 call_through!(earlier().planner, pg_sys::standard_planner, query, text, options, parameters);
-            IS_PLANNING_CURSOR.set(outer);
+            if PLANNING.replace(outer).has_doric_scan {
+                // A subquery's ORDER BY is commonly relied on, although SQL does not promise it.
+                let has_subquery = node::items::<pg_sys::RangeTblEntry>((*statement).rtable)
+                    .iter()
+                    .any(|own| own.rtekind == pg_sys::RTEKind::RTE_SUBQUERY);
+                wrap::wrap(
+                    &mut *statement,
+                    wrap::Traits { is_ordered: is_ordered || has_subquery, is_volatile, is_cursor },
+                );
+            }
             crate::write::node::take_over(&mut *statement);
             statement
         }
@@ -122,26 +161,20 @@ unsafe extern "C-unwind" fn base_paths(
     })
 }
 
-unsafe extern "C-unwind" fn upper_paths(
+unsafe extern "C-unwind" fn join_search(
     root: *mut pg_sys::PlannerInfo,
-    stage: pg_sys::UpperRelationKind::Type,
-    input: *mut pg_sys::RelOptInfo,
-    output: *mut pg_sys::RelOptInfo,
-    extra: *mut c_void,
-) {
-    guard(|| {
-        // SAFETY: the arguments are the hook's.
-        unsafe {
-            if let Some(hook) = earlier().upper_paths {
-                pg_sys::ffi::pg_guard_ffi_boundary(|| hook(root, stage, input, output, extra));
+    levels: i32,
+    inputs: *mut pg_sys::List,
+) -> *mut pg_sys::RelOptInfo {
+    // SAFETY: the arguments are the hook's, and the last two arms are what the planner does without a hook.
+    guard(|| unsafe {
+        let _costs = (PLANNING.get().has_doric_scan && !may_recheck(&*root)).then(costs::JoinCosts::vectorized);
+        match earlier().join_search {
+            Some(hook) => pg_sys::ffi::pg_guard_ffi_boundary(|| hook(root, levels, inputs)),
+            None if pg_sys::enable_geqo && levels >= pg_sys::geqo_threshold => {
+                crate::pg::version::geqo(root, levels, inputs)
             }
-            if [pg_sys::UpperRelationKind::UPPERREL_GROUP_AGG, pg_sys::UpperRelationKind::UPPERREL_DISTINCT]
-                .contains(&stage)
-                && let Some(query) = query::TableQuery::of(root, input)
-                && query.is_grouped() == (stage == pg_sys::UpperRelationKind::UPPERREL_GROUP_AGG)
-            {
-                paths::offer_grouping(&query, &mut *output);
-            }
+            None => pg_sys::standard_join_search(root, levels, inputs),
         }
     })
 }

@@ -4,10 +4,11 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys;
 
+use super::costs::VECTORIZED_SHARE;
 use super::lookup;
 use super::methods::Methods;
+use super::notes::Notes;
 use super::query::TableQuery;
-use super::spec::Spec;
 use crate::pg::guard;
 use crate::pg::node::{self, Node};
 use crate::write::definition::Definition;
@@ -16,8 +17,8 @@ use crate::write::definition::Definition;
 const SCAN_START: f64 = 12.0;
 /// What finding and decoding a single row costs.
 const SINGLE_ROW: f64 = 1.0;
-/// What vectorized work on one value costs, beside an operator call of PostgreSQL's.
-const VECTORIZED_SHARE: f64 = 0.02;
+/// What a test of one packed value costs, beside an operator call of PostgreSQL's.
+const PACKED_SHARE: f64 = 0.02;
 
 static PATH: Methods<pg_sys::CustomPathMethods> = Methods(pg_sys::CustomPathMethods {
     CustomName: c"Doric".as_ptr(),
@@ -45,36 +46,25 @@ fn new_path(
     path
 }
 
-/// A path for `spec`. It returns `rows` rows, which must still pass `left`.
-fn vectorized_path(
-    query: &TableQuery,
-    output: &mut pg_sys::RelOptInfo,
-    target: *mut pg_sys::PathTarget,
-    rows: f64,
-    (spec, left): (Spec, Vec<Node>),
-) -> *mut pg_sys::Path {
-    let (scanned, left) = (query.scanned(), node::node_list(&left));
-    let mut left_cost = pg_sys::QualCost::default();
+fn scan_path(query: &TableQuery) -> *mut pg_sys::Path {
+    let (scanned, (filters, left)) = (query.scanned(), query.filters());
+    let (left, mut left_cost) = (node::node_list(&left), pg_sys::QualCost::default());
     // SAFETY: the list, the target and the planner's state are valid.
     let (operator, tuple, projection) = unsafe {
         pg_sys::cost_qual_eval(&raw mut left_cost, left, query.root);
-        (pg_sys::cpu_operator_cost, pg_sys::cpu_tuple_cost, (*target).cost)
+        (pg_sys::cpu_operator_cost, pg_sys::cpu_tuple_cost, (*scanned.reltarget).cost)
     };
-    let values = scanned.tuples * (1 + spec.filters.len()) as f64
-        + scanned.rows * (spec.keys.len() + spec.aggregates.len()) as f64;
-    let work = values * operator * VECTORIZED_SHARE;
-    let checked = if spec.is_grouped { rows } else { scanned.tuples };
+    let per_tuple = (1 + filters.len()) as f64 * operator * PACKED_SHARE + left_cost.per_tuple;
+    let per_row = (tuple + projection.per_tuple) * if query.feeds_operator() { VECTORIZED_SHARE } else { 1.0 };
 
-    let (path, start) = (new_path(output, target, rows, &PATH.0), SCAN_START + left_cost.startup + projection.startup);
-    path.path.startup_cost = start + if spec.is_grouped { work } else { 0.0 };
-    path.path.total_cost = start + work + checked * left_cost.per_tuple + rows * (tuple + projection.per_tuple);
+    let path = new_path(query.relation, scanned.reltarget, scanned.rows, &PATH.0);
+    path.path.startup_cost = SCAN_START + left_cost.startup + projection.startup;
+    path.path.total_cost = path.path.startup_cost + scanned.tuples * per_tuple + scanned.rows * per_row;
     // SAFETY: it only reads a setting.
     path.path.disabled_nodes = unsafe { !pg_sys::enable_seqscan }.into();
-    if spec.is_grouped {
-        path.flags &= !pg_sys::CUSTOMPATH_SUPPORT_BACKWARD_SCAN;
-    }
-    let (expressions, rest) = spec.to_lists();
-    path.custom_private = node::list([expressions, rest, left, node::int_list([scanned.relid as i32])]);
+    let notes = Notes { gives_ids: query.needs_ids(), ..Notes::default() };
+    path.custom_private = node::list([node::node_list(&filters), left, notes.to_list()]);
+    super::note_doric_scan();
     &raw mut path.path
 }
 
@@ -166,23 +156,9 @@ pub fn offer_scan(query: &TableQuery) {
             }
         }
         if vectorizes && !is_by_key {
-            paths.push(vectorized_path(query, relation, relation.reltarget, relation.rows, query.scan()));
+            paths.push(scan_path(query));
         }
         paths.into_iter().chain(lookups).for_each(|path| pg_sys::add_path(relation, path));
-    }
-}
-
-pub fn offer_grouping(query: &TableQuery, output: &mut pg_sys::RelOptInfo) {
-    // Where an index or the key finds the rows, PostgreSQL groups them.
-    let cheapest = Node::at(query.scanned().cheapest_total_path);
-    let unprojected =
-        cheapest.map(|path| path.cast::<pg_sys::ProjectionPath>().map_or(path, |own| Node::of(own.subpath)));
-    let scans =
-        unprojected.and_then(Node::cast::<pg_sys::CustomPath>).is_some_and(|path| std::ptr::eq(path.methods, &PATH.0));
-    // PostgreSQL's own paths say what the result's columns are, and how many rows it expects.
-    let Some(&own) = node::items::<pg_sys::Path>(output.pathlist).first().filter(|_| scans) else { return };
-    if let Ok(grouping) = query.grouping() {
-        output.pathlist = node::list([vectorized_path(query, output, own.pathtarget, own.rows, grouping)]);
     }
 }
 
@@ -209,21 +185,20 @@ unsafe extern "C-unwind" fn plan_lookup(
 
 unsafe extern "C-unwind" fn plan(
     _root: *mut pg_sys::PlannerInfo,
-    _relation: *mut pg_sys::RelOptInfo,
+    relation: *mut pg_sys::RelOptInfo,
     path: *mut pg_sys::CustomPath,
     targets: *mut pg_sys::List,
     _conditions: *mut pg_sys::List,
     _children: *mut pg_sys::List,
 ) -> *mut pg_sys::Plan {
     guard(|| {
-        // SAFETY: the path is one that `vectorized_path` made.
-        let path = unsafe { &*path };
-        let private = node::pointers::<pg_sys::List>(Node::of(path.custom_private).copy().pointer());
-        let (spec, plan) = (Spec::from_lists(private[0], private[1]), node::new::<pg_sys::CustomScan>());
-        (plan.scan.plan.targetlist, plan.scan.plan.qual) = (targets, private[2]);
-        (plan.scan.scanrelid, plan.flags, plan.methods) =
-            (node::ints(private[3])[0] as u32, path.flags, super::node::methods(spec.is_grouped));
-        spec.write(plan);
+        // SAFETY: the path is one that `scan_path` made for the relation.
+        let (path, relation) = unsafe { (&*path, &*relation) };
+        let (private, plan) =
+            (node::pointers(Node::of(path.custom_private).copy().pointer()), node::new::<pg_sys::CustomScan>());
+        (plan.custom_exprs, plan.scan.plan.qual, plan.custom_private) = (private[0], private[1], private[2]);
+        (plan.scan.plan.targetlist, plan.scan.scanrelid) = (targets, relation.relid);
+        (plan.flags, plan.methods) = (path.flags, &raw const super::scan::PLAN.0);
         std::ptr::from_mut(plan).cast()
     })
 }

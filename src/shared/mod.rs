@@ -3,8 +3,9 @@
 pub mod backlog;
 pub mod claims;
 pub mod speculation;
+pub mod threads;
 
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use once_cell::sync::OnceCell;
 use pgrx::pg_sys::{self, LWLockMode, Oid};
@@ -22,6 +23,7 @@ const NAME: &std::ffi::CStr = c"doric";
 struct Memory {
     /// Differs each time that the server starts.
     boot: AtomicU64,
+    working_sessions: AtomicUsize,
     counters: [AtomicU64; COUNTERS],
     tokens: speculation::Tokens,
     backlog: backlog::Board,

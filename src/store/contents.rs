@@ -1,5 +1,6 @@
 //! What a table holds in one snapshot: its parts, and which of their rows are deleted.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use doric_columns::directory::{Entry, Mark, SegmentEntry};
@@ -61,7 +62,8 @@ pub struct Contents {
     /// In order of arrival, and within a run in key order.
     pub parts: Vec<StoredPart>,
     copies: Vec<u8>,
-    returns: Returns,
+    /// Where threads leave the pins of the parts that are opened from now on.
+    pub returns: RefCell<Returns>,
 }
 
 /// Gathers directory tuples into [`Contents`].
@@ -172,7 +174,7 @@ impl Collector {
         }
         parts.extend(segments);
 
-        let mut contents = Contents { store, parts, copies: self.copies, returns: Returns::default() };
+        let mut contents = Contents { store, parts, copies: self.copies, returns: RefCell::default() };
         if !self.marks.is_empty() {
             contents.apply(&self.marks, view);
         }
@@ -335,7 +337,7 @@ impl Table for Contents {
 
     fn open(&self, part: usize) -> Part {
         match &self.parts[part].source {
-            Source::Segment(segment) => self.store.open_segment(&segment.entry, self.returns.clone()),
+            Source::Segment(segment) => self.store.open_segment(&segment.entry, self.returns.borrow().clone()),
             Source::Small(tuples) => {
                 let (directory, mut runs) = (Directory::open(self.store, Lock::Read), SmallRuns::default());
                 for small in tuples {
@@ -352,10 +354,5 @@ impl Table for Contents {
                 Part::Small(runs)
             }
         }
-    }
-
-    fn poll(&self) {
-        self.returns.release();
-        crate::pg::check_for_interrupts();
     }
 }

@@ -31,6 +31,7 @@ use doric_columns::directory::SegmentEntry;
 use pgrx::pg_sys;
 
 pub use self::directory::{Directory, Stamp};
+pub use self::pages::Returns;
 pub use self::space::RunEnd;
 pub use self::tuple::Tuple;
 use crate::pg::error::{Code, report};

@@ -108,7 +108,7 @@ fn all_at_once(reader: &Reader, definition: &Definition, probes: &Probes, rivals
         if candidates.is_empty() {
             continue;
         }
-        contents.poll();
+        crate::pg::check_for_interrupts();
         let matches = probes.find(&contents.open(part), &definition.order_fields, &candidates);
         let mut matches = matches.unwrap_or_else(|error| contents.fail(&error));
         matches.retain(|at| stored.deleted.as_ref().is_none_or(|deleted| !deleted[at.position as usize]));

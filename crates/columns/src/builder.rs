@@ -21,6 +21,14 @@ impl VectorBuilder {
         Self { words: if bytes.is_some() { vec![0] } else { Vec::new() }, bytes, nulls: NullBufferBuilder::new(0) }
     }
 
+    /// An empty builder with room for `rows` rows like those of `sample`.
+    pub fn with_room_for(sample: &Vector, rows: usize) -> Self {
+        let mut builder = Self::new(sample.storage_kind());
+        builder.words.reserve_exact(rows);
+        builder.bytes.iter_mut().for_each(|bytes| bytes.reserve_exact(sample.bytes() / sample.rows().max(1) * rows));
+        builder
+    }
+
     /// An empty builder with room for a little more than this one holds.
     fn like(&self) -> Self {
         let room = |length: usize| length + length / 8;

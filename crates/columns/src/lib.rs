@@ -13,6 +13,7 @@ pub mod float;
 pub mod key;
 pub mod lookup;
 pub mod mask;
+mod members;
 pub mod merge;
 pub mod numeric;
 pub mod page;
@@ -34,6 +35,7 @@ mod tests;
 
 pub use builder::{BatchBuilder, VectorBuilder};
 pub use error::{Error, Result};
+pub use members::Members;
 pub use part::{Chunks, Part, PartReader, Rows, Test};
 pub use schema::{ColumnId, Compression, Field, Kind, Layout};
 pub use value::{Scalar, Value};

@@ -58,22 +58,33 @@ pub fn write_wide(value: i128, scale: u8, out: &mut Vec<u8>) {
         count += 1;
     }
     let weight = if count == 0 { 0 } else { count as i16 - i16::from(fraction_digits) - 1 };
-    let sign = if value < 0 { SHORT_NEGATIVE } else { 0 };
-    out.extend((SHORT | sign | u16::from(scale) << 7 | weight.cast_unsigned() & 0x7F).to_le_bytes());
-    let trailing_zeros = digits[..count].iter().take_while(|&&digit| digit == 0).count();
-    out.extend(digits[trailing_zeros..count].iter().rev().flat_map(|digit| digit.to_le_bytes()));
+    digits[..count].reverse();
+    write_digits(value < 0, scale.into(), weight, &digits[..count], out);
+}
+
+/// Appends the `numeric` with these digits, the first of which is not zero.
+pub fn write_digits(negative: bool, scale: u16, weight: i16, digits: &[u16], out: &mut Vec<u8>) {
+    if scale < 64 && (-64..64).contains(&weight) {
+        let sign = if negative { SHORT_NEGATIVE } else { 0 };
+        out.extend((SHORT | sign | scale << 7 | weight.cast_unsigned() & 0x7F).to_le_bytes());
+    } else {
+        let sign = if negative { LONG_NEGATIVE } else { 0 };
+        out.extend((sign | scale).to_le_bytes().into_iter().chain(weight.to_le_bytes()));
+    }
+    let used = digits.iter().rposition(|&digit| digit != 0).map_or(0, |last| last + 1);
+    out.extend(digits[..used].iter().flat_map(|digit| digit.to_le_bytes()));
 }
 
 /// A finite `numeric`. Its digits have no zeros at either end.
-struct Finite<'a> {
-    negative: bool,
-    scale: u16,
-    weight: i16,
-    digits: &'a [[u8; 2]],
+pub struct Finite<'a> {
+    pub negative: bool,
+    pub scale: u16,
+    pub weight: i16,
+    pub digits: &'a [[u8; 2]],
 }
 
 /// The parts of a `numeric`, or the special value that it is. Bytes that are neither count as NaN.
-fn parse(bytes: &[u8]) -> Result<Finite<'_>, i64> {
+pub fn parse(bytes: &[u8]) -> Result<Finite<'_>, i64> {
     let (header, digits) = bytes.as_chunks::<2>().0.split_first().ok_or(NAN)?;
     let header = u16::from_le_bytes(*header);
     match header & FORM {

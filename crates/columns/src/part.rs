@@ -1,5 +1,6 @@
 //! Reads the unit that scans work on: one segment, or some small runs.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,7 +11,8 @@ use crate::page::{self, Pages, SegmentBytes};
 use crate::segment::{Address, Header};
 use crate::small_run::SmallRuns;
 use crate::{
-    BLOCK_ROWS, Batch, ColumnId, Error, Field, Kind, Result, Scalar, Value, Vector, VectorBuilder, numeric, simd,
+    BLOCK_ROWS, Batch, ColumnId, Error, Field, Kind, Members, Result, Scalar, Value, Vector, VectorBuilder, numeric,
+    simd,
 };
 
 pub enum Part {
@@ -30,8 +32,17 @@ pub enum Rows<'a> {
 pub enum Test<'a> {
     IsNull,
     IsNotNull,
-    Range { low: i64, high: i64, inside: bool },
-    Bytes { value: &'a [u8], equal: bool },
+    Range {
+        low: i64,
+        high: i64,
+        inside: bool,
+    },
+    Bytes {
+        value: &'a [u8],
+        equal: bool,
+    },
+    /// It may keep other rows too.
+    Among(&'a Members),
 }
 
 impl<'a> Rows<'a> {
@@ -92,6 +103,14 @@ impl<'a> Rows<'a> {
             let end = crate::key::partition_point(start..limit, |index| self.get(index) / BLOCK_ROWS == block);
             Some((block, self.slice(std::mem::replace(&mut start, end)..end)))
         })
+    }
+
+    /// These members of `list`.
+    pub fn pick<'l>(&self, list: &'l [u32]) -> Cow<'l, [u32]> {
+        match self {
+            Self::Range(range) => Cow::Borrowed(&list[range.clone()]),
+            Self::Listed(rows) => Cow::Owned(simd::gather(list, rows)),
+        }
     }
 
     /// These rows of `vector`.

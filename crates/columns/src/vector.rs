@@ -199,11 +199,23 @@ impl Vector {
         }
     }
 
+    /// The same rows, holding no more byte strings than they are.
+    pub fn compacted(self) -> Self {
+        if matches!(&self.values, Values::Bytes(strings) if strings.shared_codes().is_none()) {
+            self.owned()
+        } else {
+            self
+        }
+    }
+
     /// The memory that the rows need, roughly.
     pub fn bytes(&self) -> usize {
         let strings = match &self.values {
             Values::Int(_) => 0,
-            Values::Bytes(strings) => strings.entries.value_data().len(),
+            Values::Bytes(strings) => {
+                let offsets = strings.entries.value_offsets();
+                (offsets[offsets.len() - 1] - offsets[0]) as usize
+            }
         };
         strings + 8 * self.rows()
     }
@@ -231,6 +243,10 @@ pub fn take_bits(bits: &BooleanBuffer, rows: &[u32]) -> BooleanBuffer {
 }
 
 impl Batch {
+    pub fn map(self, change: impl FnMut(Vector) -> Vector) -> Self {
+        Self { rows: self.rows, columns: self.columns.into_iter().map(change).collect() }
+    }
+
     pub fn take(&self, rows: &[u32]) -> Self {
         Self { rows: rows.len(), columns: self.columns.iter().map(|column| column.take(rows)).collect() }
     }

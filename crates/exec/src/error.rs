@@ -4,7 +4,26 @@ use crate::expr::Width;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Error {
-    Storage(doric_columns::Error),
+    /// Damage in the table with this number.
+    Storage(usize, doric_columns::Error),
+    /// A value does not fit the fast form that the plan hoped would hold it.
+    Outgrown,
+    /// Only PostgreSQL's executor can run the query, for this reason.
+    Unsuited(&'static str),
+    /// Nobody needs the rest of a task's rows.
+    Stopped,
+    NumericOverflow,
+    /// A value does not fit a `numeric` of this precision and scale.
+    NumericFieldOverflow {
+        precision: u8,
+        scale: u8,
+        is_infinite: bool,
+    },
+    /// NaN, or else an infinity, was cast to an integer.
+    NotAnInteger {
+        width: Width,
+        is_nan: bool,
+    },
     IntegerOverflow(Width),
     FloatOverflow,
     FloatUnderflow,
@@ -18,9 +37,3 @@ pub enum Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
-
-impl From<doric_columns::Error> for Error {
-    fn from(error: doric_columns::Error) -> Self {
-        Self::Storage(error)
-    }
-}

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use doric_columns::{Value, float, numeric};
+use doric_columns::{Value, Vector, float, numeric};
 
 /// A collation that any thread may use. It calls two strings equal only if their bytes are.
 pub trait Collator: Send + Sync + std::fmt::Debug {
@@ -40,6 +40,16 @@ impl Order {
             }
             _ => left.cmp(&right),
         }
+    }
+
+    /// Whether strings with different bytes can be equal.
+    pub(crate) fn has_ties(&self) -> bool {
+        matches!(self, Self::Numeric | Self::Padded(_))
+    }
+
+    /// Values whose storage order is close to this order of `strings`, which leaves a merge sort little to do.
+    pub(crate) fn presorting_keys(&self, strings: &Vector) -> Vector {
+        strings.clone()
     }
 
     /// The integer that stands for `value` and all values equal to it.

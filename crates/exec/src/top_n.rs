@@ -4,22 +4,20 @@
 //! whatever cannot be told apart from the Nth row is kept too.
 
 use std::cmp::Ordering;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use doric_columns::segment::Summary;
 use doric_columns::{Batch, Scalar, Value, Values, Vector, fill_nulls, mask, simd};
 
+use crate::buffer::Sliced;
 use crate::expr::{Expr, Input};
-use crate::{Order, Result};
+use crate::pipeline::{Flow, Pipeline, Sink, Stage, Task};
+use crate::scan::Scanning;
+use crate::sort::SortKey;
+use crate::{Context, Order, Result};
 
 /// Units in the last place by which an estimated float may be off.
 const TOLERANCE: u64 = 1 << 10;
-
-#[derive(Debug, Clone)]
-pub struct SortKey {
-    pub expr: Expr,
-    pub order: Order,
-    pub descending: bool,
-    pub nulls_first: bool,
-}
 
 /// What happens to rows whose keys equal the Nth row's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,7 +39,7 @@ pub struct TopN {
 
 /// One thread's best rows so far.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Candidates {
+struct Candidates {
     /// The sort keys, then the payload.
     batches: Vec<Batch>,
     rows: usize,
@@ -52,14 +50,6 @@ pub(crate) struct Candidates {
 }
 
 impl SortKey {
-    fn compare(&self, left: Value, right: Value) -> Ordering {
-        let (ordering, reversed) = match (left, right) {
-            (Value::Null, _) | (_, Value::Null) => (left.cmp(&right), self.nulls_first),
-            _ => (self.order.compare(left, right), self.descending),
-        };
-        if reversed { ordering.reverse() } else { ordering }
-    }
-
     /// Where each row sorts relative to `threshold`, which it equals if within `tolerance`.
     fn compare_all(&self, vector: &Vector, threshold: Value, tolerance: u64) -> Vec<Ordering> {
         let orderings = match (&vector.values, threshold) {
@@ -106,7 +96,7 @@ impl TopN {
     }
 
     /// Considers the rows of `input`. `payload` gives the columns to carry for those that are kept.
-    pub(crate) fn offer(
+    fn offer(
         &self,
         candidates: &mut Candidates,
         input: &Input,
@@ -173,7 +163,7 @@ impl TopN {
     }
 
     /// The worst first key that can still be kept, if that key is an exact integer.
-    pub(crate) fn integer_cutoff(&self, candidates: &Candidates) -> Option<i64> {
+    fn integer_cutoff(&self, candidates: &Candidates) -> Option<i64> {
         let (key, &Scalar::Int(threshold)) = (&self.keys[0], candidates.threshold.as_ref()?.first()?) else {
             return None;
         };
@@ -186,7 +176,7 @@ impl TopN {
     }
 
     /// The payload of the rows that remain of all threads' candidates.
-    pub(crate) fn finish(&self, all: Vec<Candidates>) -> Option<Batch> {
+    fn finish(&self, all: Vec<Candidates>) -> Option<Batch> {
         let rows = all.iter().map(|candidates| candidates.rows).sum();
         let batches = all.into_iter().flat_map(|candidates| candidates.batches).collect();
         let mut merged = Candidates { batches, rows, ..Candidates::default() };
@@ -196,5 +186,105 @@ impl TopN {
         let mut batch = (rows > 0).then(|| Batch::concat(&merged.batches))?;
         batch.columns.drain(..self.keys.len());
         Some(batch)
+    }
+}
+
+struct Rank<'a> {
+    top_n: &'a TopN,
+    /// The columns that are carried with the keys.
+    payload: Vec<Expr>,
+    /// Whether the payload is instead where each row is in a scan, so that only the winners' columns are read.
+    is_late: bool,
+    /// The worst first key that can still win, shared by all threads. Inverted for a descending key.
+    cutoff: &'a AtomicI64,
+}
+
+impl Rank<'_> {
+    /// Makes lower better. It is its own inverse.
+    fn oriented(&self, value: i64) -> i64 {
+        if self.top_n.keys[0].descending { !value } else { value }
+    }
+
+    /// The field of the first key and its best value in a morsel, if the header tells and no NULL comes before it.
+    fn best(&self, pipeline: &Pipeline, morsel: usize) -> Option<(usize, i64)> {
+        let (scanning, field) = pipeline.field(self.top_n.keys[0].expr.as_column()?)?;
+        let header = scanning.morsels[morsel].outline.header.as_ref();
+        let column = header
+            .filter(|_| !scanning.scan.filters.iter().any(Expr::can_fail))?
+            .summarized(&scanning.scan.fields[field])?;
+        let Summary::Ints { min, max, .. } = column.summary else { return None };
+        (column.nulls == 0 || !self.top_n.keys[0].nulls_first)
+            .then(|| (field, self.oriented(min).min(self.oriented(max))))
+    }
+}
+
+impl Sink for Rank<'_> {
+    type State = Candidates;
+
+    fn new_state(&self) -> Candidates {
+        Candidates::default()
+    }
+
+    fn expressions(&self) -> Vec<&Expr> {
+        self.top_n.keys.iter().map(|key| &key.expr).chain(&self.payload).collect()
+    }
+
+    fn narrowing(&self, pipeline: &Pipeline, morsel: usize) -> Option<(usize, i64, i64)> {
+        let cutoff = Some(self.cutoff.load(Relaxed)).filter(|&cutoff| cutoff < i64::MAX)?;
+        let (a, b) = (self.oriented(i64::MIN), self.oriented(cutoff));
+        Some((self.best(pipeline, morsel)?.0, a.min(b), a.max(b)))
+    }
+
+    fn takes_whole_morsels(&self, _: &Candidates) -> bool {
+        true
+    }
+
+    fn consume(&self, candidates: &mut Candidates, task: Task, input: &Input) -> Result<()> {
+        self.top_n.offer(candidates, input, |rows| {
+            let mut columns = Expr::evaluate_all(&self.payload, rows)?.columns;
+            columns.extend(self.is_late.then(|| Vector::from_ints(vec![task.sequence as i64; rows.rows()], None)));
+            Ok(columns)
+        })?;
+        if let Some(cutoff) = self.top_n.integer_cutoff(candidates) {
+            self.cutoff.fetch_min(self.oriented(cutoff), Relaxed);
+        }
+        Ok(())
+    }
+}
+
+/// The `wanted` columns of the rows whose positions and tasks are in `places`.
+fn read_winners(context: Context, stage: &Stage, places: &Batch, wanted: &[usize]) -> Result<Vec<Batch>> {
+    let mut places: Vec<_> = places.columns[1].ints().iter().zip(places.columns[0].ints()).collect();
+    places.sort_unstable();
+    let mut batches = Vec::new();
+    for places in places.chunk_by(|a, b| a.0 == b.0) {
+        context.server.poll();
+        let task = stage.tasks[*places[0].0 as usize - stage.tasks[0].sequence];
+        let (pipeline, positions) = (&stage.pipelines[task.pipeline], places.iter().map(|own| *own.1 as u32));
+        let scanning = pipeline.plain_scan().expect("only a scan's rows have positions");
+        scanning.revisit(context, task.morsel, &positions.collect::<Vec<_>>(), &mut |input| {
+            pipeline.push(input, &mut |input| input.batch(wanted).map(|batch| batches.push(batch.map(Vector::owned))))
+        })?;
+    }
+    Ok(batches)
+}
+
+impl TopN {
+    /// Rows in no order, among which are the first N.
+    pub(crate) fn open(self, context: Context, mut flow: Flow, wanted: Vec<usize>) -> Result<Flow> {
+        let (cutoff, mut carried, mut batches) = (&AtomicI64::new(i64::MAX), Vec::new(), Vec::new());
+        while let Some(stage) = flow.next(context)? {
+            let is_late = stage.pipelines.iter().all(|pipeline| pipeline.plain_scan().is_some());
+            let payload = simd::map(if is_late { &[Scanning::POSITION] } else { &wanted }, Expr::Column);
+            let (sink, mut tasks, mut own) =
+                (Rank { top_n: &self, payload, is_late, cutoff }, stage.tasks.clone(), Vec::new());
+            tasks.sort_by_cached_key(|task| sink.best(&stage.pipelines[task.pipeline], task.morsel).map(|best| best.1));
+            stage.run(context, &tasks, &sink, if is_late { &mut own } else { &mut carried })?;
+            if let Some(places) = self.finish(own) {
+                batches.extend(read_winners(context, &stage, &places, &wanted)?);
+            }
+        }
+        batches.extend(self.finish(carried));
+        Ok(Flow::of_morsels(Sliced(wanted, Batch::concat(&batches))))
     }
 }

@@ -169,7 +169,7 @@ impl Compiler {
         let cast = node
             .cast::<pg_sys::FuncExpr>()
             .filter(|call| meets_constant && call.funcid == pg_sys::F_NUMERIC_INT8.into());
-        match cast.filter(|_| matches!(scope, Scope::Table)) {
+        match cast {
             Some(cast) => self.compile(scope, node::nodes(cast.args)[0]),
             None => self.compile(scope, node),
         }

@@ -86,9 +86,7 @@ impl Compiler {
         }
         let (choice, data_type) = (self.choice(scope, node)?, node.result_type());
         if data_type.oid == pg_sys::NUMERICOID {
-            return self
-                .decimal_choice(scope, &choice, data_type)
-                .and_then(|(value, shown_scale)| shown_scale.is_none().then_some(value));
+            return self.decimal_choice(scope, &choice);
         }
         let results: Vec<Typed> =
             choice.results.iter().map(|&result| self.compile(scope, result)).collect::<Option<_>>()?;

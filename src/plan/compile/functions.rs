@@ -3,13 +3,13 @@
 use doric_columns::{Kind, Scalar, Value};
 use doric_exec::expr::{Expr, Kernel, Operator, Pattern, TextKernel, TimeField, TimeKernel, Width};
 use pgrx::pg_sys::{
-    self, BOOLOID, BPCHAROID, BYTEAOID, DATEOID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, NUMERICOID, TEXTOID,
+    self, BOOLOID, BPCHAROID, BYTEAOID, DATEOID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8OID, TEXTOID,
     TIMESTAMPOID, TIMESTAMPTZOID,
 };
 
 use super::comparison::{accepts, is_integer, without_padding};
 use super::conditional::not;
-use super::{Compiler, Scope, Typed, decimal};
+use super::{Compiler, Scope, Typed};
 use crate::pg::node::{self, Node};
 use crate::pg::{catalog, collation};
 
@@ -67,14 +67,6 @@ impl Compiler {
             "%" => Operator::Remainder,
             _ => return None,
         };
-        if call.opresulttype == NUMERICOID {
-            let [left, right] = <[Node; 2]>::try_from(node::nodes(call.args)).ok()?;
-            return decimal::arithmetic(
-                operator,
-                self.decimal_operand(scope, left)?,
-                self.decimal_operand(scope, right)?,
-            );
-        }
         let operands = self.compile_all(scope, call.args)?;
         let are_integers = operands.iter().all(|operand| is_integer(operand.oid()));
         let are_floats = operands.iter().all(|operand| operand.codec.kind == Kind::Float);

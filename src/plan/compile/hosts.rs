@@ -1,7 +1,6 @@
 //! The expressions that PostgreSQL evaluates for the executor, on the backend thread.
 
 use doric_columns::{Vector, VectorBuilder};
-use doric_exec::Host;
 use doric_exec::expr::Expr;
 use once_cell::unsync::OnceCell;
 use pgrx::pg_sys;
@@ -18,10 +17,11 @@ struct Hosted {
     arguments: Vec<(Type, Codec)>,
     result: Codec,
     /// The query's own expression, for EXPLAIN.
-    source: Option<Node>,
+    source: Node,
     evaluator: OnceCell<Evaluator>,
 }
 
+#[derive(Default)]
 pub struct Hosts {
     all: Vec<Hosted>,
     context: Option<*mut pg_sys::ExprContext>,
@@ -32,7 +32,7 @@ impl Hosts {
         Self { all: Vec::new(), context }
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.all.len()
     }
 
@@ -42,24 +42,28 @@ impl Hosts {
     }
 
     /// The value of `formula` on `arguments`, in the form of `result`.
-    pub fn add(&mut self, formula: Node, arguments: Vec<Typed>, result: Typed, source: Option<Node>) -> Typed {
-        let (types, arguments) =
+    pub(super) fn add(&mut self, formula: Node, arguments: Vec<Typed>, result: Typed, source: Node) -> Typed {
+        let (types, arguments): (_, Vec<Expr>) =
             arguments.into_iter().map(|argument| ((argument.data_type, argument.codec), argument.expr)).unzip();
         self.all.push(Hosted { formula, arguments: types, result: result.codec, source, evaluator: OnceCell::new() });
-        Typed { expr: Expr::Hosted { id: self.all.len() - 1, arguments }, ..result }
+        let id = self.all.len() - 1;
+        let expr = if arguments.is_empty() {
+            Expr::Deferred { id, value: Default::default() }
+        } else {
+            Expr::Hosted { id, arguments }
+        };
+        Typed { expr, ..result }
     }
 
     pub fn expressions(&self) -> Vec<Node> {
         let mut distinct: Vec<Node> = Vec::new();
-        for source in self.all.iter().filter_map(|hosted| hosted.source) {
+        for source in self.all.iter().map(|hosted| hosted.source) {
             distinct.extend((!distinct.iter().any(|known| known.equals(source))).then_some(source));
         }
         distinct
     }
-}
 
-impl Host for Hosts {
-    fn evaluate(&self, id: usize, arguments: &[Vector], rows: usize) -> Vector {
+    pub fn evaluate(&self, id: usize, arguments: &[Vector], rows: usize) -> Vector {
         let (hosted, context) = (&self.all[id], self.context.expect("only a running node evaluates"));
         // SAFETY: the node that is running owns the context, and its memory is current.
         let evaluator = hosted

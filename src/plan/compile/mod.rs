@@ -1,7 +1,7 @@
 //! Compiles PostgreSQL's expressions to the executor's. What has no kernel is hosted: PostgreSQL evaluates it.
 //!
-//! Invariant: the kind of a result depends only on the expression, never on a parameter's value or a setting. So
-//! what compiled when the plan was made compiles whenever it runs.
+//! Invariant: the kind of a result depends only on the expression and its columns, never on a parameter's value or a
+//! setting. So what compiled when the plan was made compiles whenever it runs.
 
 mod comparison;
 mod conditional;
@@ -9,19 +9,19 @@ mod decimal;
 mod functions;
 mod hosts;
 
-use doric_columns::{Field, Kind, Scalar, Value, numeric};
-use doric_exec::Order;
+use doric_columns::{Kind, Scalar, Value, numeric};
 use doric_exec::expr::Expr;
+use doric_exec::{Kinds, Order};
+use foldhash::HashMap;
 use pgrx::pg_sys::{self, BOOLOID};
 
 pub use self::comparison::without_padding;
 pub use self::hosts::Hosts;
-use crate::datum::{self, Codec};
+use crate::datum::Codec;
 use crate::pg::catalog::Type;
 use crate::pg::collation;
 use crate::pg::evaluator::Evaluator;
 use crate::pg::node::{self, Node};
-use crate::pg::relation::Descriptor;
 
 /// Deeper expressions are hosted, which bounds the stack that threads need.
 const MAX_DEPTH: usize = 100;
@@ -50,22 +50,47 @@ pub struct Typed {
     pub precision: u8,
 }
 
-/// What the leaves of an expression are.
-#[derive(Clone, Copy)]
-pub enum Scope<'a> {
-    Table,
-    /// Group keys and aggregates.
-    Groups(&'a [(Node, Typed)]),
+/// What the leaves of a plan node's expressions are.
+#[derive(Clone, Default)]
+pub struct Row {
+    /// The columns of its table or its outer child, and those of its inner child.
+    pub outer: Vec<Option<Typed>>,
+    pub inner: Vec<Option<Typed>>,
+    /// Aggregates, window functions and subqueries.
+    pub known: Vec<(Node, Typed)>,
 }
 
+type Scope<'a> = &'a Row;
+
+/// Columns that stand in for an exact sum or mean, which is slow to make for each of many groups.
+#[derive(Clone)]
+pub struct Shortcuts {
+    /// A float that is close to it.
+    pub estimate: usize,
+    /// A decimal, with its scale, that equals it unless it is too large.
+    pub clamped: Option<(Expr, u8)>,
+}
+
+#[derive(Default)]
 pub struct Compiler {
-    descriptor: Descriptor,
-    /// The table's columns that have been referred to.
-    pub fields: Vec<Field>,
+    pub kinds: Kinds,
     pub hosts: Hosts,
+    /// The parameters through which a subquery reads the outer query's columns.
+    pub bound: Vec<(i32, Typed)>,
+    /// By column.
+    pub shortcuts: HashMap<usize, Shortcuts>,
+    /// Whether decimals may be taken to fit where their types do not prove it, and whether any has been.
+    pub may_hope: bool,
+    pub has_hoped: bool,
     /// Absent while planning, when parameters have no values.
     context: Option<*mut pg_sys::ExprContext>,
     depth: usize,
+}
+
+impl Row {
+    pub fn of(columns: Vec<Typed>) -> Self {
+        Self { outer: columns.into_iter().map(Some).collect(), ..Self::default() }
+    }
 }
 
 impl Typed {
@@ -79,7 +104,7 @@ impl Typed {
         Self::new(Expr::Column(0), data_type).constant(Scalar::Null)
     }
 
-    fn constant(self, value: Scalar) -> Self {
+    pub fn constant(self, value: Scalar) -> Self {
         Self { expr: Expr::Const(self.codec.kind, value), ..self }
     }
 
@@ -97,22 +122,27 @@ impl Typed {
 }
 
 impl Compiler {
-    pub fn new(descriptor: Descriptor, context: Option<*mut pg_sys::ExprContext>) -> Self {
-        Self { descriptor, fields: Vec::new(), hosts: Hosts::new(context), context, depth: 0 }
+    pub fn new(context: Option<*mut pg_sys::ExprContext>) -> Self {
+        Self { hosts: Hosts::new(context), context, ..Self::default() }
     }
 
     pub fn is_running(&self) -> bool {
         self.context.is_some()
     }
 
-    pub fn column(&mut self, number: i16) -> Typed {
-        let column = self.descriptor.column(number).expect("a plan refers to columns that exist");
-        let (field, _) = datum::field(self.descriptor, column);
-        let index = self.fields.iter().position(|known| known.id == field.id).unwrap_or_else(|| {
-            self.fields.push(field);
-            self.fields.len() - 1
-        });
-        Typed::new(Expr::Column(index), column.data_type())
+    pub fn estate(&self) -> Option<&'static pg_sys::EState> {
+        // SAFETY: the context is the executor's.
+        self.context.map(|context| unsafe { &*(*context).ecxt_estate })
+    }
+
+    fn bound_value(&self, parameter: &pg_sys::Param) -> Option<&Typed> {
+        let own = self.bound.iter().rfind(|own| own.0 == parameter.paramid);
+        own.filter(|_| parameter.paramkind == pg_sys::ParamKind::PARAM_EXEC).map(|own| &own.1)
+    }
+
+    /// Whether an expression of a subquery reads the outer query's columns.
+    pub fn is_correlated(&self, node: Node) -> bool {
+        !self.bound.is_empty() && node.find_all().into_iter().any(|own| self.bound_value(own).is_some())
     }
 
     /// The value of an expression that reads no column; NULL while planning.
@@ -139,7 +169,7 @@ impl Compiler {
 
     /// A condition on the table. What it compares a column with is evaluated now, so that bounds can answer it.
     /// That could fail, so first `is_reached` tells whether PostgreSQL would evaluate it on any row.
-    pub fn filter(&mut self, node: Node, is_reached: impl FnOnce(&Self) -> bool) -> Expr {
+    pub fn filter(&mut self, scope: Scope, node: Node, is_reached: impl FnOnce(&Self) -> bool) -> Expr {
         let operands = node.cast::<pg_sys::OpExpr>().map(|call| call.args);
         let operands = operands.or(node.cast::<pg_sys::ScalarArrayOpExpr>().map(|call| call.args));
         let candidates = [node].into_iter().chain(node::nodes(operands.unwrap_or_default()));
@@ -155,7 +185,7 @@ impl Compiler {
         let is_known = |own: Node| known.iter().any(|known| known.pointer::<()>() == own.pointer());
         let node =
             if known.is_empty() { node } else { node.rewrite(|own| is_known(own).then(|| self.as_constant(own))) };
-        self.compile(Scope::Table, node).expect("any expression of a table's columns compiles").expr
+        self.compile(scope, node).expect("any expression of a table's columns compiles").expr
     }
 
     fn as_constant(&mut self, node: Node) -> Node {
@@ -178,20 +208,22 @@ impl Compiler {
     }
 
     /// `Some` if the node is a leaf: with its value, if the scope has one.
-    fn leaf(&mut self, scope: Scope, node: Node) -> Option<Option<Typed>> {
-        match scope {
-            // A column can carry another collation than its own.
-            Scope::Table => node
-                .cast::<pg_sys::Var>()
-                .map(|var| Some(Typed { data_type: node.result_type(), ..self.column(var.varattno) })),
-            Scope::Groups(results) => {
-                let known = results
-                    .iter()
-                    .find(|result| !node.is::<pg_sys::Const>() && result.0.equals(node))
-                    .map(|result| result.1.clone());
-                (known.is_some() || node.is::<pg_sys::Var>() || node.is::<pg_sys::Aggref>()).then_some(known)
-            }
+    fn leaf(&self, scope: Scope, node: Node) -> Option<Option<Typed>> {
+        // A column can carry another collation than its own.
+        let typed = |own: &Typed| Typed { data_type: node.result_type(), ..own.clone() };
+        if let Some(known) = scope.known.iter().find(|known| known.0.equals(node)) {
+            return Some(Some(known.1.clone()));
         }
+        if let Some(var) = node.cast::<pg_sys::Var>() {
+            let columns = if var.varno == pg_sys::INNER_VAR { &scope.inner } else { &scope.outer };
+            return Some(columns.get((var.varattno as usize).wrapping_sub(1)).and_then(Option::as_ref).map(typed));
+        }
+        let is_result =
+            node.is::<pg_sys::Aggref>() || node.is::<pg_sys::WindowFunc>() || node.is::<pg_sys::GroupingFunc>();
+        if is_result || node.is::<pg_sys::SubPlan>() {
+            return Some(None);
+        }
+        self.bound_value(node.cast()?).map(|own| Some(typed(own)))
     }
 
     /// Leaves the whole of `node` to PostgreSQL. Its value has the form of `result`.
@@ -210,8 +242,7 @@ impl Compiler {
             };
             Some(Node::var(index + 1, own.result_type()))
         });
-        is_complete
-            .then(|| self.hosts.add(formula, leaves.into_iter().map(|leaf| leaf.1).collect(), result, Some(node)))
+        is_complete.then(|| self.hosts.add(formula, leaves.into_iter().map(|leaf| leaf.1).collect(), result, node))
     }
 
     fn compile_all(&mut self, scope: Scope, nodes: *mut pg_sys::List) -> Option<Vec<Typed>> {
@@ -240,6 +271,9 @@ impl Compiler {
                 data_type
             };
             return (is_numeric || inner.codec == own.codec).then_some(Typed { data_type, ..inner });
+        }
+        if let Some(result) = self.numeric(scope, node) {
+            return result;
         }
         if let Some(call) = node.cast::<pg_sys::OpExpr>() {
             return self.operator(scope, call);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::blocks::{Body, Codec, Stage};
 use super::packed::{Packed, bit_width};
 use super::sequence::Sequence;
-use crate::{Kind, Result, Rows, Vector, float, simd};
+use crate::{Kind, Members, Result, Rows, Vector, float, simd};
 
 const MAX_EXPONENT: u8 = 10;
 
@@ -155,6 +155,17 @@ impl IntEncoding {
             }
         };
         self.packed.keep(body, low, high, inside, words).map(|()| true)
+    }
+
+    pub fn keep_among(&self, body: Body, members: &Members, words: &mut [u64]) -> Result<bool> {
+        if self.decimals.is_some() {
+            return Ok(false);
+        }
+        let Some(dictionary) = &self.dictionary else {
+            return self.packed.keep_among(body, members, words).map(|()| true);
+        };
+        let codes = Members::of_flags(self.whole_dictionary(dictionary, body)?, |value| members.may_contain(value));
+        self.packed.keep_among(body, &codes, words).map(|()| true)
     }
 
     pub fn steps(&self) -> Vec<&'static str> {

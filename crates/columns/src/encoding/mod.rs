@@ -163,6 +163,7 @@ impl ChunkReader<'_> {
         match (test, self.values) {
             (Test::IsNull | Test::IsNotNull, _) => Ok(true),
             (Test::Range { low, high, inside }, Encoding::Ints(ints)) => ints.keep(self.body, low, high, inside, words),
+            (Test::Among(members), Encoding::Ints(ints)) => ints.keep_among(self.body, members, words),
             (Test::Bytes { value, equal }, Encoding::Strings(strings)) => strings.keep(self.body, value, equal, words),
             _ => Ok(false),
         }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blocks::{Blocks, Body, Codec, Stage};
 use crate::error::ensure;
-use crate::{BLOCK_ROWS, Result, Rows, select, simd};
+use crate::{BLOCK_ROWS, Members, Result, Rows, select, simd};
 
 const BLOCK_WORDS: usize = BLOCK_ROWS / 64;
 /// With fewer rows wanted from a block, unpacking them singly beats unpacking the block.
@@ -337,6 +337,27 @@ impl Packed {
                 PackedBlock::<L>::new(&bytes, frame.width())
                     .unpacked(|lanes| simd::keep(words, lanes, |lane| (lane.wrapping_sub(from) <= width) == inside));
             });
+        }
+        Ok(())
+    }
+
+    /// Keeps the rows whose value may be a member. It reads no block that has no member within its bounds.
+    pub fn keep_among(&self, body: Body, members: &Members, words: &mut [u64]) -> Result<()> {
+        ensure(self.frames.len() * BLOCK_WORDS >= words.len(), "a block of integers is missing")?;
+        for (block, words) in words.chunks_mut(BLOCK_WORDS).enumerate() {
+            let Frame { least, span, line } = self.frames[block];
+            let (low, high) = (self.value(least), self.value(least.wrapping_add(span)));
+            if words.iter().all(|&word| word == 0) || !members.may_overlap(low, high) {
+                words.fill(0);
+            } else if line.is_some() || self.step != 1 {
+                let rows = block * BLOCK_ROWS..self.rows().min((block + 1) * BLOCK_ROWS);
+                members.keep(words, 0, &self.read(body, &Rows::Range(rows), i64::cast_unsigned)?);
+            } else {
+                let (frame, bytes) = self.block(body, block)?;
+                with_lane!(frame.width(), L => {
+                    PackedBlock::<L>::new(&bytes, frame.width()).unpacked(|lanes| members.keep(words, low, lanes));
+                });
+            }
         }
         Ok(())
     }

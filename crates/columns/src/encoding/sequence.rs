@@ -8,7 +8,7 @@ use super::blocks::{Blocks, Body, Codec, Stage};
 use super::packed::Packed;
 use crate::error::ensure;
 use crate::mask::Mask;
-use crate::{Result, Rows, mask, simd};
+use crate::{Members, Result, Rows, mask, simd};
 
 /// Runs are slower to read, so they must save a third, and this many bits a row.
 const MIN_SAVED_BITS: usize = 4;
@@ -129,15 +129,24 @@ impl Sequence {
         self.expand(body, rows, |rows| self.packed.read_codes(body, rows, limit))
     }
 
-    /// As [`Packed::keep`]. Each run is tested once.
+    /// As [`Packed::keep`].
     pub fn keep(&self, body: Body, low: i64, high: i64, inside: bool, kept: &mut [u64]) -> Result<()> {
-        let Some(runs) = &self.runs else { return self.packed.keep(body, low, high, inside, kept) };
+        self.keep_with(body, kept, |words| self.packed.keep(body, low, high, inside, words))
+    }
+
+    pub fn keep_among(&self, body: Body, members: &Members, kept: &mut [u64]) -> Result<()> {
+        self.keep_with(body, kept, |words| self.packed.keep_among(body, members, words))
+    }
+
+    /// `test` clears the bits of the packed values that fail, so each run is tested once.
+    fn keep_with(&self, body: Body, kept: &mut [u64], test: impl FnOnce(&mut [u64]) -> Result<()>) -> Result<()> {
+        let Some(runs) = &self.runs else { return test(kept) };
         let words = runs.words(body, self.packed.rows())?;
         let (first, last) = (kept.iter().position(|&word| word != 0), kept.iter().rposition(|&word| word != 0));
         let Some((first, last)) = first.zip(last) else { return Ok(()) };
         let mut passing = Mask::repeat(false, self.packed.rows());
         passing[run_of(words, first * 64)..=run_of(words, last * 64 + 63)].fill(true);
-        self.packed.keep(body, low, high, inside, passing.as_raw_mut_slice())?;
+        test(passing.as_raw_mut_slice())?;
 
         let passing = passing.as_raw_slice();
         for index in first..=last {

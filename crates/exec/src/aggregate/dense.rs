@@ -137,9 +137,9 @@ impl<'a> Dense<'a> {
     }
 
     /// One row per used slot.
-    pub fn drain(self) -> Partial {
+    pub fn drain(self) -> Result<Partial> {
         let count = slot_count(&self.dimensions) as usize;
-        let contributions = self.states.into_contributions(count);
+        let contributions = self.states.into_contributions(count)?;
         let used = self.lanes.iter().zip(&contributions).filter_map(|(lane, contribution)| match contribution {
             Contribution::Values(rows) if lane.role == Role::Rows => Some(mask::of(rows.ints(), |rows| rows > 0)),
             _ => None,
@@ -157,6 +157,6 @@ impl<'a> Dense<'a> {
         };
         let mut keys: Vec<Vector> = self.dimensions.iter().enumerate().rev().map(key).collect();
         keys.reverse();
-        Partial { rows: used.len(), keys, lanes: contributions.iter().map(|lane| lane.take(&used)).collect() }
+        Ok(Partial { rows: used.len(), keys, lanes: contributions.iter().map(|lane| lane.take(&used)).collect() })
     }
 }

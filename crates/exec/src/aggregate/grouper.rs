@@ -5,8 +5,8 @@ use doric_columns::Kind;
 use super::dense::{Dense, Domain};
 use super::lanes::{Contribution, Lane, States, Targets};
 use super::partitions::Chunk;
-use super::{GroupTable, Memory, Partial};
-use crate::Result;
+use super::{GroupTable, Partial};
+use crate::{Memory, Result};
 
 /// A table with this many groups no longer fits the processor's cache.
 const CACHED_GROUPS: usize = 1 << 16;
@@ -47,9 +47,9 @@ impl<'a> Hashed<'a> {
         self.states.absorb(self.table.groups(), Targets::Each(&groups), &partial.lanes)
     }
 
-    pub fn drain(self) -> Partial {
+    pub fn drain(self) -> Result<Partial> {
         let rows = self.table.groups();
-        Partial { rows, keys: self.table.into_keys(), lanes: self.states.into_contributions(rows) }
+        Ok(Partial { rows, keys: self.table.into_keys(), lanes: self.states.into_contributions(rows)? })
     }
 }
 
@@ -84,7 +84,7 @@ impl<'a> Grouper<'a> {
                 return self.hash(partial);
             };
             if let Some(earlier) = self.dense.replace(dense) {
-                self.hash(earlier.drain())?;
+                self.hash(earlier.drain()?)?;
             }
         }
         self.dense.as_mut().map_or(Ok(()), |dense| dense.absorb(&partial))
@@ -105,7 +105,7 @@ impl<'a> Grouper<'a> {
         if groups >= limit || self.hashed.table.key_bytes() >= MAX_KEY_BYTES {
             self.rows_to_bypass = if rows < groups * POOR_REDUCTION { BYPASSED_ROWS } else { 0 };
             let full = std::mem::replace(&mut self.hashed, Hashed::new(self.shape, groups.min(CACHED_GROUPS)));
-            self.partition(&full.drain())?;
+            self.partition(&full.drain()?)?;
         }
         Ok(())
     }
@@ -119,10 +119,10 @@ impl<'a> Grouper<'a> {
 
     pub fn finish(mut self) -> Result<Vec<Chunk>> {
         if let Some(dense) = self.dense.take() {
-            self.hash(dense.drain())?;
+            self.hash(dense.drain()?)?;
         }
         let rest = std::mem::replace(&mut self.hashed, Hashed::new(self.shape, 0));
-        self.partition(&rest.drain())?;
+        self.partition(&rest.drain()?)?;
         Ok(self.chunks)
     }
 }

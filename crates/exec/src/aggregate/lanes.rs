@@ -6,8 +6,10 @@
 use std::cmp::Ordering;
 
 use arrow::buffer::ScalarBuffer;
-use doric_columns::{Kind, Scalar, Value, Vector, fill_nulls, float, numeric, simd};
+use doric_columns::{Kind, Scalar, Value, Values, Vector, VectorBuilder, fill_nulls, float, numeric, simd};
 
+use super::folds::{Fold, FoldKind};
+use crate::expr::bundle;
 use crate::{Error, Order, Result};
 
 /// Floats are scaled by this before they are squared, so that the squares of the greatest stay finite.
@@ -34,6 +36,7 @@ pub(super) enum Role {
     /// The scaled squares of huge floats, to tell whether PostgreSQL's average would overflow.
     Squares,
     Extreme(Ordering),
+    Folded(FoldKind),
 }
 
 #[derive(Debug, Clone)]
@@ -63,7 +66,7 @@ pub(super) enum Targets<'a> {
 }
 
 fn from_ints(values: impl Into<ScalarBuffer<i64>>) -> Contribution {
-    Contribution::Values(Vector { values: doric_columns::Values::Int(values.into()), nulls: None })
+    Contribution::Values(Vector { values: Values::Int(values.into()), nulls: None })
 }
 
 fn float_bits(value: f64) -> i64 {
@@ -76,15 +79,12 @@ pub(super) fn bits_float(bits: i64) -> f64 {
 
 impl Lane {
     pub fn kind(&self) -> Kind {
-        if self.order.is_some() { Kind::Bytes } else { Kind::Int }
+        if self.order.is_some() || matches!(self.role, Role::Folded(_)) { Kind::Bytes } else { Kind::Int }
     }
 
     /// The state of a group that has had no value. For a sum of floats that is minus zero: it changes no value.
     pub fn identity(&self) -> Value<'static> {
-        match self.role {
-            _ if self.order.is_some() => Value::Null,
-            _ => Value::Int(self.int_identity()),
-        }
+        if self.kind() == Kind::Bytes { Value::Null } else { Value::Int(self.int_identity()) }
     }
 
     fn int_identity(&self) -> i64 {
@@ -102,6 +102,10 @@ impl Lane {
         match self.role {
             Role::Rows => Contribution::Ones,
             Role::Nulls if nulls.is_some() => from_ints(fill_nulls(vec![0; argument.rows()], nulls, 1)),
+            Role::Folded(_) if argument.storage_kind() == Kind::Int => {
+                Contribution::Values(Vector { values: bundle(std::slice::from_ref(argument)), nulls: nulls.cloned() })
+            }
+            Role::Folded(_) => Contribution::Values(argument.clone()),
             Role::Extreme(_) if self.order.is_some() => Contribution::Values(argument.clone()),
             Role::Sum | Role::Extreme(_) => from_ints(argument.ints_or(self.int_identity())),
             Role::FloatSum { .. } => mapped(simd::map(argument.ints(), |value| float_bits(float::from_ordered(value)))),
@@ -133,6 +137,7 @@ impl Contribution {
 struct State {
     ints: Vec<i64>,
     strings: Vec<Scalar>,
+    folds: Vec<Option<Fold>>,
 }
 
 #[derive(Debug, Clone)]
@@ -259,9 +264,19 @@ impl<'a> States<'a> {
                 keep_extremes(&mut self.states[index].strings, targets, values, order, wanted);
                 continue;
             }
+            if let Role::Folded(kind) = lane.role {
+                let folds = &mut self.states[index].folds;
+                folds.resize(groups, None);
+                for row in (0..values.rows()).filter(|&row| !values.is_null(row)) {
+                    let group = if let Targets::Each(groups) = targets { groups[row] as usize } else { 0 };
+                    Fold::absorb(&mut folds[group], kind, values.strings().get(row))?;
+                }
+                continue;
+            }
             let (state, values) = (self.ints(index, groups), values.ints());
             match lane.role {
                 Role::Rows | Role::Nulls | Role::Carry => combine(state, targets, values, i64::wrapping_add),
+                Role::Folded(_) => {}
                 Role::Specials => combine(state, targets, values, |flags, flag| flags | flag),
                 Role::Extreme(Ordering::Less) => combine(state, targets, values, i64::min),
                 Role::Extreme(_) => combine(state, targets, values, i64::max),
@@ -279,9 +294,16 @@ impl<'a> States<'a> {
     }
 
     /// The states of the first `groups` groups, as contributions to a later stage.
-    pub fn into_contributions(self, groups: usize) -> Vec<Contribution> {
-        let convert = |(lane, State { mut ints, mut strings }): (&Lane, State)| {
-            if !strings.is_empty() {
+    pub fn into_contributions(self, groups: usize) -> Result<Vec<Contribution>> {
+        let convert = |(lane, State { mut ints, mut strings, mut folds }): (&Lane, State)| {
+            Ok(if !folds.is_empty() {
+                let mut states = VectorBuilder::new(Kind::Bytes);
+                folds.resize(groups, None);
+                for fold in folds {
+                    states.push(fold.map(Fold::into_bytes).transpose()?.as_deref().map_or(Value::Null, Value::Bytes));
+                }
+                Contribution::Values(states.finish())
+            } else if !strings.is_empty() {
                 strings.resize(groups, Scalar::Null);
                 Contribution::Values(Vector::from_values(Kind::Bytes, strings.iter().map(Scalar::as_value)))
             } else if !ints.is_empty() {
@@ -289,7 +311,7 @@ impl<'a> States<'a> {
                 from_ints(ints)
             } else {
                 Contribution::Nothing
-            }
+            })
         };
         self.lanes.iter().zip(self.states).map(convert).collect()
     }

@@ -6,35 +6,57 @@
 //! aggregate is a grouping of its own, by the keys and its argument, whose groups are fed to the main one.
 
 mod dense;
+mod folds;
 mod grouper;
 mod lanes;
 mod outputs;
 mod partitions;
-mod spill;
-mod stream;
+mod passes;
 mod table;
 
 use doric_columns::{Kind, Vector};
 
+pub use self::folds::{Rank, Statistic};
 use self::lanes::Contribution;
 pub use self::outputs::Output;
-pub use self::spill::Memory;
-pub use self::stream::GroupStream;
-pub(crate) use self::table::GroupTable;
+pub(crate) use self::partitions::by_partition;
+pub(crate) use self::passes::open;
+pub(crate) use self::table::{GroupTable, hash_rows};
 use crate::expr::Expr;
-use crate::top_n::TopN;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Aggregation {
     /// Equal keys must have equal values in storage.
     pub keys: Vec<(Expr, Kind)>,
+    /// The keys of each grouping set. Without them, rows are grouped once, by all keys.
+    pub sets: Option<Vec<Vec<usize>>>,
     pub arguments: Vec<Argument>,
-    /// The columns of a group, which `having` and `top_n` refer to by number.
-    pub outputs: Vec<Output>,
-    /// How many of `outputs`, from the first, are returned.
-    pub returned: usize,
-    pub having: Vec<Expr>,
-    pub top_n: Option<TopN>,
+    /// Each with its column.
+    pub outputs: Vec<(usize, Output)>,
+}
+
+impl Aggregation {
+    pub(crate) fn keep_outputs(&mut self, wanted: &[usize]) {
+        self.outputs.retain(|own| wanted.contains(&own.0));
+    }
+
+    fn uses(&self, argument: usize) -> bool {
+        self.outputs.iter().any(|own| own.1.argument() == Some(argument))
+    }
+
+    /// What it evaluates on its input.
+    pub(crate) fn expressions(&self) -> Vec<&Expr> {
+        let arguments = self.arguments.iter().enumerate().filter(|own| self.uses(own.0));
+        self.keys.iter().map(|key| &key.0).chain(arguments.map(|own| &own.1.expr)).collect()
+    }
+
+    /// The input column that a column of every group copies.
+    pub(crate) fn origin(&self, column: usize) -> Option<usize> {
+        match self.outputs.iter().find(|own| own.0 == column && self.sets.is_none())?.1 {
+            Output::Key(key) => self.keys[key].0.as_column(),
+            _ => None,
+        }
+    }
 }
 
 /// What aggregates are computed of. Every aggregate ignores NULLs.

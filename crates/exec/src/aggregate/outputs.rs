@@ -3,24 +3,29 @@
 use std::cmp::Ordering;
 
 use arrow::buffer::NullBuffer;
-use doric_columns::{Kind, Rows, Strings, Values, Vector, float, mask, numeric, simd};
+use doric_columns::{Kind, Rows, Strings, Value, Values, Vector, float, mask, numeric, simd};
 
+use super::folds::{self, FoldKind, Moments, Rank, Statistic};
 use super::grouper::Shape;
 use super::lanes::{Contribution, Lane, Role, SPECIAL_FLAGS, SQUARE_SCALE, bits_float};
 use super::{Aggregation, Partial};
-use crate::expr::Columns;
 use crate::{Error, Order, Result};
 
 /// A column of the result. The number in each aggregate is that of its argument.
 #[derive(Debug, Clone)]
 pub enum Output {
+    /// NULL in a grouping set without it.
     Key(usize),
+    /// The number of the grouping set.
+    Set,
     CountRows,
     Count(usize),
     /// The sum of narrow integers, which wraps at 64 bits as PostgreSQL's does.
     IntSum(usize),
-    /// The sum of integers or decimals, as the bytes of a `numeric`.
+    /// The sum of integers or `numeric`s, as the bytes of a `numeric`.
     ExactSum(usize),
+    /// The sum of integers or decimals as a decimal, cut off at the first magnitude that none has.
+    ClampedSum(usize),
     /// A float that is close to the `ExactSum`, or to the mean, and only serves to rank groups.
     Estimate {
         argument: usize,
@@ -36,6 +41,27 @@ pub enum Output {
         order: Order,
         wanted: Ordering,
     },
+    /// Of a float, or of a bundle of two.
+    Statistic(usize, Statistic),
+    /// Of values that are stored as integers.
+    Rank {
+        argument: usize,
+        rank: Rank,
+        order: Order,
+        descending: bool,
+    },
+}
+
+impl Output {
+    pub(super) fn argument(&self) -> Option<usize> {
+        match *self {
+            Self::Key(_) | Self::Set | Self::CountRows => None,
+            Self::Count(argument) | Self::IntSum(argument) | Self::ExactSum(argument) => Some(argument),
+            Self::ClampedSum(argument) | Self::FloatMean(argument) | Self::Statistic(argument, _) => Some(argument),
+            Self::Estimate { argument, .. } | Self::FloatSum { argument, .. } => Some(argument),
+            Self::Extreme { argument, .. } | Self::Rank { argument, .. } => Some(argument),
+        }
+    }
 }
 
 impl Aggregation {
@@ -44,29 +70,25 @@ impl Aggregation {
         (Role::Rows, self.arguments[argument].distinct.then_some(argument))
     }
 
-    pub(super) fn shape(&self) -> Shape {
+    /// The shape of the grouping by some of the keys.
+    pub(super) fn shape(&self, keys: &[usize]) -> Shape {
         let mut lanes = vec![Lane { role: Role::Rows, argument: None, order: None }];
-        let mut counts_rows = false;
-        for output in &self.outputs {
-            let (argument, roles, order): (usize, &[Role], _) = match output {
-                Output::Key(_) => continue,
-                Output::CountRows => {
-                    counts_rows = true;
-                    continue;
-                }
-                Output::Count(argument) => (*argument, &[], None),
-                Output::IntSum(argument) | Output::ExactSum(argument) | Output::Estimate { argument, .. } => {
-                    let roles = &[Role::Sum, Role::Carry, Role::Specials];
-                    (*argument, if self.arguments[*argument].kind == Kind::Int { &roles[..2] } else { roles }, None)
-                }
-                Output::FloatSum { argument, single } => (*argument, &[Role::FloatSum { single: *single }], None),
-                Output::FloatMean(argument) => (*argument, &[Role::FloatSum { single: false }, Role::Squares], None),
-                Output::Extreme { argument, order, wanted } => (
-                    *argument,
-                    &[Role::Extreme(*wanted)],
-                    (self.arguments[*argument].kind == Kind::Bytes).then_some(order),
-                ),
+        let mut counts_rows = self.outputs.iter().any(|own| matches!(own.1, Output::CountRows));
+        for (argument, output) in self.outputs.iter().filter_map(|own| Some((own.1.argument()?, &own.1))) {
+            let kind = self.arguments[argument].kind;
+            let roles: &[Role] = match output {
+                Output::Count(_) => &[],
+                Output::FloatSum { single, .. } => &[Role::FloatSum { single: *single }],
+                Output::FloatMean(_) => &[Role::FloatSum { single: false }, Role::Squares],
+                Output::Extreme { wanted, .. } => &[Role::Extreme(*wanted)],
+                Output::Statistic(..) => &[Role::Folded(FoldKind::Moments)],
+                Output::Rank { .. } => &[Role::Folded(FoldKind::Values)],
+                _ if kind == Kind::Bytes => &[Role::Folded(FoldKind::Sum)],
+                _ if kind == Kind::Int => &[Role::Sum, Role::Carry],
+                _ => &[Role::Sum, Role::Carry, Role::Specials],
             };
+            let order =
+                if let (Output::Extreme { order, .. }, Kind::Bytes) = (output, kind) { Some(order) } else { None };
             counts_rows |= !self.arguments[argument].distinct;
             let own = roles.iter().map(|&role| ((role, Some(argument)), order));
             for ((role, argument), order) in
@@ -77,13 +99,16 @@ impl Aggregation {
                 }
             }
         }
-        Shape { keys: self.keys.iter().map(|key| key.1).collect(), lanes, counts_rows }
+        Shape { keys: keys.iter().map(|&key| self.keys[key].1).collect(), lanes, counts_rows }
     }
 }
 
 /// Finished groups. An output is computed only for the groups that are asked for.
 pub(super) struct Results<'a> {
     pub aggregation: &'a Aggregation,
+    pub set: usize,
+    /// Those of the aggregation's keys that the set has.
+    pub keys: &'a [usize],
     pub shape: &'a Shape,
     pub groups: &'a Partial,
 }
@@ -143,24 +168,60 @@ impl Results<'_> {
         }
         Ok(simd::zip(&sums, counts, |sum, count| float::to_ordered((0.0 + bits_float(sum)) / count as f64)))
     }
-}
 
-impl Columns for Results<'_> {
-    fn column(&self, column: usize, rows: &Rows) -> Result<Vector> {
-        let output = &self.aggregation.outputs[column];
-        let argument = match *output {
-            Output::Key(key) => return Ok(rows.of(&self.groups.keys[key])),
+    /// The states of a lane that is no array of integers.
+    fn folded(&self, kind: FoldKind, argument: usize, rows: &Rows) -> Vector {
+        let absent = || Vector::constant(Kind::Bytes, Value::Null, rows.count());
+        self.lane((Role::Folded(kind), Some(argument)), rows).unwrap_or_else(absent)
+    }
+
+    fn of_folded(&self, kind: FoldKind, argument: usize, rows: &Rows, result: impl Fn(&[u8]) -> Option<i64>) -> Vector {
+        let value = |state: Value| if let Value::Bytes(bytes) = state { result(bytes) } else { None };
+        let states = self.folded(kind, argument, rows);
+        Vector::from_values(Kind::Int, states.iter().map(|state| value(state).map_or(Value::Null, Value::Int)))
+    }
+
+    pub fn column(&self, column: usize, rows: &Rows) -> Result<Vector> {
+        let output = &self.aggregation.outputs.iter().find(|own| own.0 == column).expect("the output was wanted").1;
+        let argument = output.argument().unwrap_or(0);
+        match output {
+            Output::Key(key) => {
+                let absent = || Vector::constant(self.aggregation.keys[*key].1, Value::Null, rows.count());
+                return Ok(self
+                    .keys
+                    .iter()
+                    .position(|own| own == key)
+                    .map_or_else(absent, |at| rows.of(&self.groups.keys[at])));
+            }
+            Output::Set => return Ok(Vector::constant(Kind::Int, Value::Int(self.set as i64), rows.count())),
             Output::CountRows => return Ok(Vector::from_ints(self.ints((Role::Rows, None), rows), None)),
-            Output::Count(argument) => return Ok(Vector::from_ints(self.counts(argument, rows), None)),
-            Output::IntSum(argument) | Output::ExactSum(argument) | Output::FloatMean(argument) => argument,
-            Output::Estimate { argument, .. }
-            | Output::FloatSum { argument, .. }
-            | Output::Extreme { argument, .. } => argument,
-        };
+            Output::Count(_) => return Ok(Vector::from_ints(self.counts(argument, rows), None)),
+            Output::ExactSum(_) if self.aggregation.arguments[argument].kind == Kind::Bytes => {
+                return Ok(self.folded(FoldKind::Sum, argument, rows));
+            }
+            Output::Statistic(_, statistic) => {
+                let result = |state: &[u8]| Moments::read(state).statistic(*statistic).map(float::to_ordered);
+                return Ok(self.of_folded(FoldKind::Moments, argument, rows, result));
+            }
+            Output::Rank { rank, order, descending, .. } => {
+                let (canonical, flip) = (order.canonical(), -i64::from(*descending));
+                let result =
+                    |state: &[u8]| Some(rank.of(folds::words(state).collect(), |value| canonical(value) ^ flip));
+                return Ok(self.of_folded(FoldKind::Values, argument, rows, result));
+            }
+            _ => {}
+        }
         let counts = self.counts(argument, rows);
         let ints = |values: Vec<i64>| Values::Int(values.into());
         let values = match *output {
             Output::ExactSum(_) => self.exact_sums(argument, rows),
+            Output::ClampedSum(_) => {
+                let limit = 10i128.pow(numeric::MAX_PRECISION.into());
+                let clamped = |sum: std::result::Result<i128, i64>| {
+                    sum.map_or_else(|own| own, |own| own.clamp(-limit, limit) as i64)
+                };
+                ints(self.sums(argument, rows).map(clamped).collect())
+            }
             Output::FloatMean(_) => ints(self.float_means(argument, &counts, rows)?),
             Output::FloatSum { single, .. } => {
                 let sums = self.ints((Role::FloatSum { single }, Some(argument)), rows);
@@ -175,13 +236,7 @@ impl Columns for Results<'_> {
                 ints(self.sums(argument, rows).zip(&counts).map(estimate).collect())
             }
             Output::Extreme { wanted, .. } => {
-                let absent = || {
-                    Vector::constant(
-                        self.aggregation.arguments[argument].kind,
-                        doric_columns::Value::Null,
-                        rows.count(),
-                    )
-                };
+                let absent = || Vector::constant(self.aggregation.arguments[argument].kind, Value::Null, rows.count());
                 self.lane((Role::Extreme(wanted), Some(argument)), rows).unwrap_or_else(absent).values
             }
             _ => ints(self.ints((Role::Sum, Some(argument)), rows)),

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use doric_columns::{Batch, Kind, Value, Vector, VectorBuilder, simd};
 
+use super::Partial;
 use super::grouper::{Hashed, Shape};
 use super::lanes::Contribution;
-use super::spill::Spilled;
 use super::table::hash_rows;
-use super::{Memory, Partial};
-use crate::Result;
+use crate::memory::Stash;
+use crate::threads::Worker;
+use crate::{Memory, Result};
 
 const PARTITION_BITS: u32 = 9;
 const PARTITIONS: usize = 1 << PARTITION_BITS;
@@ -20,11 +21,10 @@ const BATCH_ROWS: usize = 16 << 10;
 
 /// The rows of one partial result, in order of partition.
 pub(super) struct Chunk {
-    /// Where each partition's rows start, and where the last ends.
-    starts: Vec<u32>,
     /// For each key and lane, its value in every row if it has no column.
     constants: Vec<Option<Constant>>,
-    columns: Columns,
+    /// A piece for each partition.
+    columns: Stash,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,28 +33,29 @@ enum Constant {
     One,
 }
 
-enum Columns {
-    InMemory(Batch),
-    Spilled(Spilled),
+/// The rows in order of partition, where each partition starts, and where the last ends. There are `count`, a power
+/// of two, and higher bits of `partitions` are ignored.
+pub(crate) fn by_partition(partitions: &[u16], count: usize) -> (Vec<u32>, Vec<u32>) {
+    let (mut next, mut starts) = (vec![0u32; count], vec![0; count + 1]);
+    let (next, last) = (&mut next[..count], count - 1);
+    partitions.iter().for_each(|&partition| next[usize::from(partition) & last] += 1);
+    for (partition, next) in next.iter_mut().enumerate() {
+        starts[partition + 1] = starts[partition] + std::mem::replace(next, starts[partition]);
+    }
+    let mut order = vec![0; partitions.len()];
+    for (row, &partition) in (0..).zip(partitions) {
+        let next = &mut next[usize::from(partition) & last];
+        order[*next as usize] = row;
+        *next += 1;
+    }
+    (order, starts)
 }
 
 impl Chunk {
     pub fn new(partial: &Partial, memory: &Memory) -> Result<Self> {
         let partitions =
             simd::map(&hash_rows(&partial.keys, partial.rows), |hash| (hash >> (64 - PARTITION_BITS)) as u16);
-        let mut next = [0u32; PARTITIONS];
-        partitions.iter().for_each(|&partition| next[usize::from(partition) % PARTITIONS] += 1);
-        let mut starts = vec![0; PARTITIONS + 1];
-        for (partition, next) in next.iter_mut().enumerate() {
-            starts[partition + 1] = starts[partition] + std::mem::replace(next, starts[partition]);
-        }
-        let mut order = vec![0; partial.rows];
-        for (row, &partition) in (0..).zip(&partitions) {
-            let next = &mut next[usize::from(partition) % PARTITIONS];
-            order[*next as usize] = row;
-            *next += 1;
-        }
-
+        let (order, starts) = by_partition(&partitions, PARTITIONS);
         let lanes = partial.lanes.iter().map(|lane| match lane {
             Contribution::Nothing => Err(Constant::Identity),
             Contribution::Ones => Err(Constant::One),
@@ -64,15 +65,7 @@ impl Chunk {
         let constants = all.clone().map(std::result::Result::err).collect();
         let batch =
             Batch { rows: partial.rows, columns: all.flatten().map(|column| column.take(&order).owned()).collect() };
-        let columns = match memory.reserve(batch.bytes()) {
-            true => Columns::InMemory(batch),
-            false => Columns::Spilled(memory.spill(&batch, &starts)?),
-        };
-        Ok(Self { starts, constants, columns })
-    }
-
-    fn rows_of(&self, partitions: &Range<usize>) -> Range<usize> {
-        self.starts[partitions.start] as usize..self.starts[partitions.end] as usize
+        Ok(Self { constants, columns: memory.stash(batch, starts)? })
     }
 }
 
@@ -137,8 +130,8 @@ impl Partitions {
         Self { chunks, constants }
     }
 
-    fn rows_of(&self, partitions: &Range<usize>) -> usize {
-        self.chunks.iter().map(|chunk| chunk.rows_of(partitions).len()).sum()
+    pub fn rows_of(&self, partitions: &Range<usize>) -> usize {
+        self.chunks.iter().map(|chunk| chunk.columns.rows_of(partitions).len()).sum()
     }
 
     /// Ranges of partitions that have rows, each a good size to finish at once.
@@ -149,22 +142,17 @@ impl Partitions {
     }
 
     /// The finished groups of some partitions.
-    pub fn finish(&self, partitions: &Range<usize>, shape: &Shape, memory: &Memory) -> Result<Partial> {
+    pub fn finish(&self, partitions: &Range<usize>, shape: &Shape, memory: &Memory, worker: Worker) -> Result<Partial> {
         let mut hashed = Hashed::new(shape, self.rows_of(partitions).min(BATCH_ROWS * 4));
         let mut pieces = Pieces::new(shape, &self.constants);
-        for chunk in self.chunks.iter().filter(|chunk| !chunk.rows_of(partitions).is_empty()) {
-            match &chunk.columns {
-                Columns::InMemory(batch) => pieces.append(&chunk.constants, batch, chunk.rows_of(partitions)),
-                Columns::Spilled(spilled) => {
-                    let rows = chunk.rows_of(partitions).len();
-                    pieces.append(&chunk.constants, &memory.load(spilled, partitions, rows)?, 0..rows);
-                }
-            }
+        for chunk in &self.chunks {
+            chunk.columns.read(partitions, memory, |batch, rows| pieces.append(&chunk.constants, batch, rows))?;
             if pieces.rows >= BATCH_ROWS {
+                worker.poll()?;
                 hashed.absorb(&std::mem::replace(&mut pieces, Pieces::new(shape, &self.constants)).finish())?;
             }
         }
         hashed.absorb(&pieces.finish())?;
-        Ok(hashed.drain())
+        hashed.drain()
     }
 }

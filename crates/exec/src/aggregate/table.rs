@@ -5,7 +5,7 @@
 
 use std::hash::BuildHasher;
 
-use doric_columns::{Kind, Values, Vector, VectorBuilder, fill_nulls, mask, simd};
+use doric_columns::{Kind, Strings, Values, Vector, VectorBuilder, fill_nulls, mask, simd};
 use foldhash::fast::RandomState;
 use once_cell::sync::Lazy;
 
@@ -24,7 +24,7 @@ fn mix(value: u64) -> u64 {
     value ^ value >> 32
 }
 
-pub(super) fn hash_rows(keys: &[Vector], rows: usize) -> Vec<u64> {
+pub(crate) fn hash_rows(keys: &[Vector], rows: usize) -> Vec<u64> {
     let mut hashes = vec![HASHER.hash_one(0u8); rows];
     for key in keys {
         match &key.values {
@@ -42,6 +42,11 @@ pub(super) fn hash_rows(keys: &[Vector], rows: usize) -> Vec<u64> {
     hashes
 }
 
+/// Stored keys and others, if all are integers.
+fn plain<'a>(stored: &'a VectorBuilder, key: &'a Vector) -> Option<(&'a [i64], &'a [i64])> {
+    stored.ints_without_nulls().filter(|_| key.some_nulls().is_none()).map(|stored| (stored, key.ints()))
+}
+
 pub(crate) struct GroupTable {
     /// A group's number plus one, or 0. The length is a power of two.
     slots: Vec<u32>,
@@ -51,6 +56,9 @@ pub(crate) struct GroupTable {
 }
 
 impl GroupTable {
+    /// The group of a row that has none.
+    pub const ABSENT: u32 = u32::MAX;
+
     pub fn new(kinds: impl Iterator<Item = Kind>, expected_groups: usize) -> Self {
         let slots = vec![0; (expected_groups * SPARSENESS).next_power_of_two()];
         Self { slots, hashes: Vec::with_capacity(expected_groups), keys: kinds.map(VectorBuilder::new).collect() }
@@ -64,13 +72,65 @@ impl GroupTable {
         self.keys.iter().map(VectorBuilder::bytes).sum()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.key_bytes() + 4 * self.slots.len() + 8 * self.hashes.len()
+    }
+
     pub fn into_keys(self) -> Vec<Vector> {
         self.keys.into_iter().map(VectorBuilder::finish).collect()
     }
 
     /// The group of each row.
     pub fn find_or_insert(&mut self, keys: &[Vector], rows: usize) -> Vec<u32> {
+        if let [key @ Vector { values: Values::Bytes(strings), .. }] = keys
+            && let Some(codes) = strings.shared_codes().filter(|_| key.some_nulls().is_none())
+        {
+            let entries = Strings { entries: strings.entries.clone(), codes: None };
+            let mut groups = vec![Self::ABSENT; entries.rows()];
+            codes.iter().for_each(|&code| groups[code as usize] = 0);
+            let used = mask::positions(&mask::of(&groups, |group| group == 0));
+            let keys = [Vector { values: Values::Bytes(entries.take(&used)), nulls: None }];
+            let found = self.resolve(&keys, &hash_rows(&keys, used.len()));
+            used.iter().zip(found).for_each(|(&entry, group)| groups[entry as usize] = group);
+            return simd::gather(&groups, codes);
+        }
         self.resolve(keys, &hash_rows(keys, rows))
+    }
+
+    /// The group of each row that has one.
+    pub fn find(&self, keys: &[Vector], rows: usize) -> Vec<u32> {
+        self.look_up(keys, &hash_rows(keys, rows))
+    }
+
+    fn look_up(&self, keys: &[Vector], hashes: &[u64]) -> Vec<u32> {
+        let wrap = self.slots.len() - 1;
+        let group_of = |(row, &hash): (usize, &u64)| {
+            hashes.get(row + PREFETCH_DISTANCE).inspect(|&&ahead| simd::prefetch(&self.slots[ahead as usize & wrap]));
+            let mut at = hash as usize & wrap;
+            while self.slots[at] != 0 && self.hashes[self.slots[at] as usize - 1] != hash {
+                at = (at + 1) & wrap;
+            }
+            self.slots[at].wrapping_sub(1)
+        };
+        let mut groups: Vec<u32> = hashes.iter().enumerate().map(group_of).collect();
+        let absent = || mask::positions(&mask::of(&groups, |group| group == Self::ABSENT));
+        let strays =
+            if self.is_hash_key(keys) { Vec::new() } else { self.rows_unlike_their_groups(keys, &groups, &absent()) };
+        if !strays.is_empty() {
+            let (keys, hashes) = Self::try_again(keys, hashes, &strays);
+            strays.iter().zip(self.look_up(&keys, &hashes)).for_each(|(&row, group)| groups[row as usize] = group);
+        }
+        groups
+    }
+
+    /// The keys of the rows whose hashes belong to other keys, and their next hashes.
+    fn try_again(keys: &[Vector], hashes: &[u64], strays: &[u32]) -> (Vec<Vector>, Vec<u64>) {
+        let hashes = strays.iter().map(|&row| mix(hashes[row as usize].wrapping_add(1))).collect();
+        (keys.iter().map(|key| key.take(strays)).collect(), hashes)
+    }
+
+    fn is_hash_key(&self, keys: &[Vector]) -> bool {
+        matches!((&self.keys[..], keys), ([stored], [key]) if plain(stored, key).is_some())
     }
 
     fn resolve(&mut self, keys: &[Vector], hashes: &[u64]) -> Vec<u32> {
@@ -80,8 +140,7 @@ impl GroupTable {
         }
         let strays = self.rows_unlike_their_groups(keys, &groups, &new_rows);
         if !strays.is_empty() {
-            let keys: Vec<Vector> = keys.iter().map(|key| key.take(&strays)).collect();
-            let hashes: Vec<u64> = strays.iter().map(|&row| mix(hashes[row as usize].wrapping_add(1))).collect();
+            let (keys, hashes) = Self::try_again(keys, hashes, &strays);
             strays.iter().zip(self.resolve(&keys, &hashes)).for_each(|(&row, group)| groups[row as usize] = group);
         }
         groups
@@ -137,16 +196,13 @@ impl GroupTable {
         (groups, new_rows)
     }
 
-    fn rows_unlike_their_groups(&self, keys: &[Vector], groups: &[u32], new_rows: &[u32]) -> Vec<u32> {
-        fn plain<'a>(stored: &'a VectorBuilder, key: &'a Vector) -> Option<(&'a [i64], &'a [i64])> {
-            stored.ints_without_nulls().filter(|_| key.some_nulls().is_none()).map(|stored| (stored, key.ints()))
-        }
-        let hash_is_key = matches!((&self.keys[..], keys), ([stored], [key]) if plain(stored, key).is_some());
-        if hash_is_key || new_rows.len() == groups.len() {
+    /// `exempt` rows are not compared.
+    fn rows_unlike_their_groups(&self, keys: &[Vector], groups: &[u32], exempt: &[u32]) -> Vec<u32> {
+        if self.is_hash_key(keys) || exempt.len() == groups.len() {
             return Vec::new();
         }
         let mut suspects = vec![true; groups.len()];
-        new_rows.iter().for_each(|&row| suspects[row as usize] = false);
+        exempt.iter().for_each(|&row| suspects[row as usize] = false);
         let suspects = mask::positions(&mask::of(&suspects, |suspect| suspect));
         let mut strays = Vec::new();
         for (stored, key) in self.keys.iter().zip(keys) {

@@ -2,83 +2,111 @@
 
 use std::cell::RefCell;
 
-use doric_columns::{Batch, PartReader, Rows, Vector};
+use doric_columns::{Batch, Rows, Vector};
 
 use super::Expr;
-use crate::{Host, Result};
+use crate::Result;
+use crate::pipeline::Next;
+use crate::threads::Worker;
 
-/// Produces any rows of any of its columns.
-pub trait Columns {
-    fn column(&self, column: usize, rows: &Rows) -> Result<Vector>;
-}
+/// Produces a column for any of its rows.
+pub(crate) type Columns<'a> = &'a dyn Fn(usize, &Rows) -> Result<Vector>;
 
-impl Columns for PartReader<'_> {
-    fn column(&self, column: usize, rows: &Rows) -> Result<Vector> {
-        Ok(PartReader::column(self, column, rows)?)
-    }
-}
-
-impl Columns for Batch {
-    fn column(&self, column: usize, rows: &Rows) -> Result<Vector> {
-        Ok(rows.of(&self.columns[column]))
-    }
-}
-
-/// Some rows of a source. A column is decoded when it is first used, and for these rows only.
+/// Some rows of a source. A column is made when it is first used, and for these rows only.
 pub struct Input<'a> {
-    source: &'a dyn Columns,
-    pub positions: Rows<'a>,
-    /// Present only on the backend thread.
-    pub(super) host: Option<&'a dyn Host>,
-    decoded: RefCell<Vec<(usize, Vector)>>,
+    source: Columns<'a>,
+    positions: Rows<'a>,
+    pub(crate) worker: Worker<'a>,
+    made: RefCell<Vec<(usize, Vector)>>,
 }
 
 impl<'a> Input<'a> {
-    pub fn new(source: &'a dyn Columns, positions: Rows<'a>, host: Option<&'a dyn Host>) -> Self {
-        Self { source, positions, host, decoded: RefCell::default() }
+    pub(crate) fn new(source: Columns<'a>, positions: Rows<'a>, worker: Worker<'a>) -> Self {
+        Self { source, positions, worker, made: RefCell::default() }
+    }
+
+    /// Calls `work` with the rows of a batch, whose columns have the given numbers.
+    pub(crate) fn of_batch<R>(columns: &[usize], batch: &Batch, worker: Worker, work: impl FnOnce(&Input) -> R) -> R {
+        let source = |column, rows: &Rows| {
+            let at = columns.iter().position(|&own| own == column).expect("a batch has the columns that are wanted");
+            Ok(rows.of(&batch.columns[at]))
+        };
+        work(&Input::new(&source, Rows::Range(0..batch.rows), worker))
     }
 
     pub fn rows(&self) -> usize {
         self.positions.count()
     }
 
+    fn known(&self, column: usize) -> Option<Vector> {
+        self.made.borrow().iter().find(|made| made.0 == column).map(|made| made.1.clone())
+    }
+
     pub fn column(&self, column: usize) -> Result<Vector> {
-        if let Some((_, vector)) = self.decoded.borrow().iter().find(|decoded| decoded.0 == column) {
-            return Ok(vector.clone());
+        if let Some(vector) = self.known(column) {
+            return Ok(vector);
         }
-        let vector = self.source.column(column, &self.positions)?;
-        self.decoded.borrow_mut().push((column, vector.clone()));
+        let vector = (self.source)(column, &self.positions)?;
+        self.made.borrow_mut().push((column, vector.clone()));
         Ok(vector)
+    }
+
+    pub(crate) fn batch(&self, columns: &[usize]) -> Result<Batch> {
+        Ok(Batch { rows: self.rows(), columns: columns.iter().map(|&own| self.column(own)).collect::<Result<_>>()? })
+    }
+
+    /// A column for some of the rows.
+    pub(crate) fn column_at(&self, column: usize, rows: &Rows) -> Result<Vector> {
+        match (self.known(column), &self.positions) {
+            _ if rows.count() == self.rows() => self.column(column),
+            (Some(vector), _) => Ok(rows.of(&vector)),
+            (None, Rows::Listed(own)) => (self.source)(column, &Rows::Listed(&rows.pick(own))),
+            (None, Rows::Range(own)) => match rows {
+                Rows::Range(range) => (self.source)(column, &self.positions.slice(range.clone())),
+                _ if own.start == 0 => (self.source)(column, rows),
+                Rows::Listed(rows) => {
+                    (self.source)(column, &Rows::Listed(&doric_columns::simd::map(rows, |row| row + own.start as u32)))
+                }
+            },
+        }
+    }
+
+    pub(crate) fn with<R>(&self, rows: Rows, work: impl FnOnce(&Input) -> R) -> R {
+        if rows.count() == self.rows() {
+            return work(self);
+        }
+        work(&Input::new(&|column, rows| self.column_at(column, rows), rows, self.worker))
     }
 
     /// Calls `work` with the given ascending rows of this input.
     pub fn with_rows<R>(&self, rows: &[u32], work: impl FnOnce(&Input) -> R) -> R {
-        if rows.len() == self.rows() {
-            return work(self);
-        }
-        let positions: Vec<u32> = rows.iter().map(|&row| self.positions.get(row as usize) as u32).collect();
-        work(&Input::new(self.source, Rows::Listed(&positions), self.host))
+        self.with(Rows::Listed(rows), work)
     }
 
-    /// Calls `work` with the rows that pass every filter, if any does. Each filter sees only what passed the last.
-    pub fn filtered<'e>(
-        &self,
-        mut filters: impl Iterator<Item = &'e Expr>,
-        work: &mut dyn FnMut(&Input) -> Result<()>,
-    ) -> Result<()> {
+    /// Passes on the rows with more columns. `make` is given the place in `columns` of the one that is wanted.
+    pub(crate) fn extended(&self, columns: &[usize], make: Columns, next: Next) -> Result<()> {
+        let source = |column, rows: &Rows| match columns.iter().position(|&own| own == column) {
+            Some(at) => make(at, rows),
+            None => self.column_at(column, rows),
+        };
+        next(&Input::new(&source, Rows::Range(0..self.rows()), self.worker))
+    }
+
+    /// Passes on the rows that pass every filter, if any does. Each filter sees only what passed the last.
+    pub(crate) fn filtered<'e>(&self, mut filters: impl Iterator<Item = &'e Expr>, next: Next) -> Result<()> {
         if self.rows() == 0 {
             return Ok(());
         }
-        let Some(filter) = filters.next() else { return work(self) };
+        let Some(filter) = filters.next() else { return next(self) };
         let passed = doric_columns::mask::positions(&filter.test(self)?.is_true());
-        self.with_rows(&passed, |rest| rest.filtered(filters, work))
+        self.with_rows(&passed, |rest| rest.filtered(filters, next))
     }
 
-    /// Calls `work` with consecutive pieces of at most `rows` rows.
-    pub fn for_each_piece(&self, rows: usize, mut work: impl FnMut(&Input) -> Result<()>) -> Result<()> {
-        if self.rows() <= rows {
-            return work(self);
-        }
-        self.positions.chunks(rows).try_for_each(|piece| work(&Input::new(self.source, piece, self.host)))
+    /// Passes on consecutive pieces of at most `rows` rows.
+    pub(crate) fn for_each_piece(&self, rows: usize, next: Next) -> Result<()> {
+        let pieces = self.rows().div_ceil(rows).max(1);
+        let all = Rows::Range(0..self.rows());
+        all.chunks(self.rows().div_ceil(pieces).next_multiple_of(1024).max(1))
+            .try_for_each(|piece| self.worker.poll().and_then(|()| self.with(piece, &mut *next)))
     }
 }

@@ -8,15 +8,21 @@ mod hosted;
 mod input;
 mod kernels;
 mod like;
+pub(crate) mod number;
+mod numeric;
 mod predicate;
 
-use doric_columns::{Batch, Kind, Rows, Scalar, Vector};
+use std::sync::{Arc, OnceLock};
 
-pub use self::input::{Columns, Input};
+use doric_columns::{Batch, Kind, Scalar, Vector};
+
+pub use self::input::Input;
 pub use self::kernels::{Kernel, Operator, TextKernel, TimeField, TimeKernel, Width};
 pub use self::like::Pattern;
+pub(crate) use self::numeric::bundle;
+pub use self::numeric::{NumericKernel, Rounding};
 pub use self::predicate::Accepts;
-use crate::{Host, Order, Result};
+use crate::{Kinds, Order, Result};
 
 #[derive(Debug, Clone)]
 pub enum Expr {
@@ -24,6 +30,8 @@ pub enum Expr {
     Const(Kind, Scalar),
     /// NULL if any argument is.
     Call(Kernel, Vec<Expr>),
+    /// NULL if any argument is.
+    Numeric(NumericKernel, Vec<Expr>),
     /// `low <= value <= high`, on integers.
     InRange {
         value: Box<Expr>,
@@ -53,17 +61,22 @@ pub enum Expr {
         otherwise: Box<Expr>,
     },
     Coalesce(Vec<Expr>),
-    /// Evaluated by the [`crate::Host`]. It gives equal results for equal arguments.
+    /// Evaluated by the [`crate::Server`]. It gives equal results for equal arguments.
     Hosted {
         id: usize,
         arguments: Vec<Expr>,
+    },
+    /// A hosted expression with no arguments. Once a row has needed it, any thread has its value.
+    Deferred {
+        id: usize,
+        value: Arc<OnceLock<Vector>>,
     },
 }
 
 impl Expr {
     fn children(&self) -> Vec<&Self> {
         match self {
-            Self::Column(_) | Self::Const(..) => Vec::new(),
+            Self::Column(_) | Self::Const(..) | Self::Deferred { .. } => Vec::new(),
             Self::InRange { value, .. } | Self::InSet { value, .. } | Self::Like { value, .. } => vec![value],
             Self::IsNull(value) | Self::Not(value) => vec![value],
             Self::Compare { operands, .. } => operands.iter().collect(),
@@ -71,7 +84,7 @@ impl Expr {
                 arms.iter().flat_map(|(when, then)| [when, then]).chain([&**otherwise]).collect()
             }
             Self::Call(_, all) | Self::And(all) | Self::Or(all) | Self::Coalesce(all) => all.iter().collect(),
-            Self::Hosted { arguments, .. } => arguments.iter().collect(),
+            Self::Hosted { arguments, .. } | Self::Numeric(_, arguments) => arguments.iter().collect(),
         }
     }
 
@@ -80,13 +93,57 @@ impl Expr {
     }
 
     pub fn needs_host(&self) -> bool {
-        self.any(&|expr| matches!(expr, Self::Hosted { .. }))
+        self.any(&|expr| match expr {
+            Self::Deferred { value, .. } => value.get().is_none(),
+            _ => matches!(expr, Self::Hosted { .. }),
+        })
     }
 
     pub fn can_fail(&self) -> bool {
         self.any(&|expr| {
-            matches!(expr, Self::Hosted { .. }) || matches!(expr, Self::Call(kernel, _) if kernel.can_fail())
+            matches!(expr, Self::Hosted { .. } | Self::Deferred { .. })
+                || matches!(expr, Self::Call(kernel, _) if kernel.can_fail())
+                || matches!(expr, Self::Numeric(kernel, _) if kernel.can_fail())
         })
+    }
+
+    pub fn as_column(&self) -> Option<usize> {
+        if let Self::Column(column) = self { Some(*column) } else { None }
+    }
+
+    /// The kind of a column, or of a column in the form in which it is compared.
+    pub(crate) fn kind(&self, kinds: &Kinds) -> Option<Kind> {
+        match self {
+            Self::Column(column) => Some(kinds.of(*column)),
+            Self::Call(Kernel::Text(TextKernel::NumericCanonical | TextKernel::TrimPadding), _) => Some(Kind::Bytes),
+            Self::Call(Kernel::FloatCanonical | Kernel::Int(..), _) => Some(Kind::Int),
+            _ => None,
+        }
+    }
+
+    /// The two sides of an equality, as values that are equal in storage when it is true.
+    pub fn as_equality(&self) -> Option<[Self; 2]> {
+        let Self::Compare { operands, order, accepts: Accepts { less: false, equal: true, greater: false } } = self
+        else {
+            return None;
+        };
+        Some(operands.clone().map(|operand| operand.canonical(order)))
+    }
+
+    /// The value that stands for all that are equal to this one in an order.
+    pub fn canonical(self, order: &Order) -> Self {
+        match order {
+            Order::Float => Self::Call(Kernel::FloatCanonical, vec![self]),
+            Order::Numeric => Self::Call(Kernel::Text(TextKernel::NumericCanonical), vec![self]),
+            Order::Padded(_) => Self::Call(Kernel::Text(TextKernel::TrimPadding), vec![self]),
+            _ => self,
+        }
+    }
+
+    /// Whether two values are equal in storage.
+    pub fn equals(self, other: Self) -> Self {
+        let accepts = Accepts { less: false, equal: true, greater: false };
+        Self::Compare { operands: Box::new([self, other]), order: Order::Storage, accepts }
     }
 
     /// The columns that `exprs` read, ascending.
@@ -108,17 +165,18 @@ impl Expr {
         Ok(Batch { rows: input.rows(), columns: exprs.iter().map(|expr| expr.evaluate(input)).collect::<Result<_>>()? })
     }
 
-    /// The values of `exprs` on the rows of `batch`.
-    pub fn project(exprs: &[Self], batch: &Batch, host: &dyn Host) -> Result<Batch> {
-        Self::evaluate_all(exprs, &Input::new(batch, Rows::Range(0..batch.rows), Some(host)))
-    }
-
     pub fn evaluate(&self, input: &Input) -> Result<Vector> {
         let evaluate_all = |all: &[Self]| Self::evaluate_all(all, input).map(|batch| batch.columns);
         match self {
             Self::Column(column) => input.column(*column),
             Self::Const(kind, value) => Ok(Vector::constant(*kind, value.as_value(), input.rows())),
             Self::Call(kernel, arguments) => kernel.apply(&evaluate_all(arguments)?),
+            Self::Numeric(kernel, arguments) => kernel.apply(&evaluate_all(arguments)?, input.worker),
+            Self::Deferred { id, value } => {
+                let known = value.get().cloned();
+                let own = known.unwrap_or_else(|| hosted::evaluate(*id, &[], input).slice(0..1));
+                Ok(value.get_or_init(|| own).take(&vec![0; input.rows()]))
+            }
             Self::Case { arms, otherwise } => conditional::case(arms, otherwise, input),
             Self::Coalesce(choices) => conditional::coalesce(choices, input),
             Self::Hosted { id, arguments } => Ok(hosted::evaluate(*id, &evaluate_all(arguments)?, input)),

@@ -1,43 +1,34 @@
-//! Scans a table's parts on threads, and hands the rows that pass its filters to an operator.
+//! Reads the rows of a table that pass its filters, a part at a time.
 
 mod prune;
-mod streams;
+mod sample;
 
-use std::cell::Cell;
 use std::ops::Range;
+use std::sync::Arc;
 
 use doric_columns::mask::{self, Mask};
-use doric_columns::{Field, Part, PartReader, Rows, Test};
+use doric_columns::segment::Summary;
+use doric_columns::{Field, Part, PartReader, Rows, Test, Vector};
 
-pub use self::streams::{RowStream, TopRowStream};
+pub(crate) use self::sample::Sampled;
 use crate::expr::{Expr, Input};
-use crate::threads::{self, Runner};
-use crate::{Context, Host, Outline, Result};
+use crate::pipeline::{BATCH_ROWS, Next};
+use crate::sieve::Sieve;
+use crate::threads::Worker;
+use crate::{Context, Counters, Error, Outline, Result};
 
-/// Rows for each thread that is worth waking.
-const ROWS_PER_THREAD: usize = 16 << 10;
-/// A helper needs whole columns fetched for it; for this few rows, fetching costs more than helping saves.
-const MIN_HELPER_ROWS: usize = 2 << 10;
+/// Work on a dictionary is repeated for each batch, so a part with a larger one is a single batch.
+const SMALL_DICTIONARY: usize = 1 << 10;
 
 #[derive(Debug, Clone)]
 pub struct Scan {
-    /// The columns that expressions refer to by number.
+    pub table: usize,
+    /// They are the query's columns from `first_column` on. Filters refer to them by their places here.
     pub fields: Vec<Field>,
+    pub first_column: usize,
     /// In the order that PostgreSQL would apply them.
     pub filters: Vec<Expr>,
-}
-
-/// What a query did, for EXPLAIN ANALYZE.
-#[derive(Debug, Default)]
-pub struct Counters {
-    pub segments_read: Cell<u64>,
-    pub segments_skipped: Cell<u64>,
-    pub segments_summarized: Cell<u64>,
-    pub rows_skipped_by_prefix: Cell<u64>,
-    /// The most that partial groups have taken in memory.
-    pub memory_bytes: Cell<u64>,
-    pub spilled_bytes: Cell<u64>,
-    pub threads: Cell<u64>,
+    pub counters: Arc<Counters>,
 }
 
 /// The work on one part.
@@ -51,113 +42,196 @@ pub(crate) struct Morsel {
     pub filters: Vec<usize>,
 }
 
-/// The rows of one part that passed.
-pub(crate) struct Selection<'a, 'part> {
-    pub part: usize,
-    pub reader: &'a PartReader<'part>,
-    pub input: &'a Input<'a>,
+/// A scan that has been opened.
+pub(crate) struct Scanning {
+    pub scan: Scan,
+    pub morsels: Vec<Morsel>,
+    /// Each with its field.
+    sieves: Vec<(usize, Sieve)>,
 }
 
-/// What consumes a scan's rows, with one `State` per thread.
-pub(crate) trait Sink: Sync {
-    type State: Send;
-
-    /// The expressions that it evaluates on the rows.
-    fn expressions(&self) -> Vec<&Expr>;
-
-    /// A range of one field that rows must now be in to matter.
-    fn narrowing(&self, _morsel: &Morsel) -> Option<(usize, i64, i64)> {
-        None
-    }
-
-    fn consume(&self, state: &mut Self::State, selection: &Selection) -> Result<()>;
+fn count_rows(words: &[u64]) -> usize {
+    doric_columns::simd::fold(words, 0, |count, word| count + word.count_ones() as usize)
 }
 
 impl Scan {
-    /// The number of threads worth using.
-    pub(crate) fn threads(&self, context: Context, morsels: &[Morsel], sink: &impl Sink) -> usize {
-        let hosted = self.filters.iter().chain(sink.expressions()).any(Expr::needs_host);
-        let rows: usize = morsels.iter().map(|morsel| morsel.rows.len()).sum();
-        if hosted { 1 } else { context.threads.min(morsels.len()).min(rows / ROWS_PER_THREAD).max(1) }
+    pub(crate) fn field_of(&self, column: usize) -> Option<usize> {
+        column.checked_sub(self.first_column).filter(|&field| field < self.fields.len())
     }
 
-    /// Runs the morsels with one thread for each of `states`.
-    pub(crate) fn run<S: Sink>(
+    fn damage(&self, error: doric_columns::Error) -> Error {
+        Error::Storage(self.table, error)
+    }
+
+    pub(crate) fn open(mut self, context: Context, sieves: Vec<Sieve>) -> Scanning {
+        let mut sieves: Vec<_> = sieves.into_iter().map(|own| (own.column - self.first_column, own)).collect();
+        // Lists only serve to rule parts out. Bounds are cheap enough to test on each row too.
+        let lists: Vec<Expr> = sieves.iter().filter_map(|(field, own)| own.keys.among_few(*field)).collect();
+        let bounds = sieves.iter().filter_map(|(field, own)| own.keys.within_bounds(*field));
+        let listed = lists.len();
+        self.filters.splice(..0, lists.into_iter().chain(bounds));
+        sieves.retain(|own| !own.1.keys.is_range());
+        let mut morsels = self.morsels(context, &self.counters);
+        morsels.retain_mut(|morsel| {
+            morsel.filters.retain(|&filter| filter >= listed);
+            let may_pass = |(field, sieve): &(usize, Sieve)| match self.summary(morsel, *field) {
+                Some(&Summary::Ints { min, max, .. }) => sieve.keys.members.may_overlap(min, max),
+                _ => true,
+            };
+            let is_needed = sieves.iter().all(may_pass);
+            self.counters.segments_skipped.add((!is_needed).into());
+            is_needed
+        });
+        Scanning { scan: self, morsels, sieves }
+    }
+
+    fn summary<'a>(&self, morsel: &'a Morsel, field: usize) -> Option<&'a Summary> {
+        Some(&morsel.outline.header.as_ref()?.summarized(&self.fields[field])?.summary)
+    }
+
+    /// Calls `work` with some rows of a part, whose columns are numbered as the filters have them.
+    fn with_fields<R>(&self, reader: &PartReader, rows: Rows, worker: Worker, work: impl FnOnce(&Input) -> R) -> R {
+        let source = |field, rows: &Rows| match field {
+            Scanning::POSITION => Ok(Vector::from_ints(rows.iter().map(|row| row as i64).collect(), None)),
+            _ => reader.column(field, rows).map_err(|error| self.damage(error)),
+        };
+        work(&Input::new(&source, rows, worker))
+    }
+
+    /// Passes rows on with their columns numbered as the query has them.
+    fn renumber(&self, input: &Input, next: Next) -> Result<()> {
+        let source = |column, rows: &Rows| input.column_at(self.field_of(column).unwrap_or(Scanning::POSITION), rows);
+        next(&Input::new(&source, Rows::Range(0..input.rows()), input.worker))
+    }
+}
+
+impl Scanning {
+    /// The number of a column that has each row's position in its part.
+    pub const POSITION: usize = usize::MAX;
+
+    /// Whether every row of a morsel's part passes.
+    pub fn is_whole(&self, morsel: &Morsel) -> bool {
+        let all_rows = morsel.outline.deleted.is_none() && morsel.rows.len() == morsel.outline.rows;
+        all_rows && morsel.filters.is_empty() && self.sieves.is_empty()
+    }
+
+    /// The fields that are read, if later steps read the columns `wanted`.
+    fn fields<'a>(&'a self, morsel: &Morsel, wanted: &'a [usize]) -> impl Iterator<Item = usize> {
+        let filtered = Expr::columns_of(morsel.filters.iter().map(|&filter| &self.scan.filters[filter]));
+        let wanted = wanted.iter().filter_map(|&column| self.scan.field_of(column));
+        filtered.into_iter().chain(self.sieves.iter().map(|sieve| sieve.0)).chain(wanted)
+    }
+
+    /// A morsel's part, unless `narrowing` rules it out. For a helper, the pages are `fetched` that those columns need.
+    pub fn open(
         &self,
         context: Context,
-        morsels: &[Morsel],
-        sink: &S,
-        states: &mut [S::State],
-    ) -> Result<()> {
-        let counters = context.counters;
-        counters.threads.update(|threads| threads.max(states.len() as u64));
-        let sink_fields = Expr::columns_of(sink.expressions());
-        let mut morsels = morsels.iter().peekable();
-        let next = |runner| loop {
-            let suits = |morsel: &&Morsel| runner == Runner::Backend || morsel.rows.len() >= MIN_HELPER_ROWS;
-            let morsel = morsels.next_if(suits)?;
-            let needed = sink.narrowing(morsel).is_none_or(|(field, low, high)| {
-                prune::may_be_in_range(&self.fields[field], &morsel.outline, low, high)
-            });
-            let counter = if needed { &counters.segments_read } else { &counters.segments_skipped };
-            counter.update(|count| count + u64::from(morsel.outline.header.is_some()));
-            if needed {
-                let part = context.table.open(morsel.part);
-                if runner == Runner::Helper {
-                    let filtered = Expr::columns_of(morsel.filters.iter().map(|&filter| &self.filters[filter]));
-                    part.fetch(filtered.iter().chain(&sink_fields).map(|&field| &self.fields[field]));
-                }
-                return Some((morsel, part));
-            }
-        };
-        threads::run(
-            context.table,
-            states,
-            next,
-            |state, (morsel, part)| self.select(morsel, &part, Some(context.host), sink, state),
-            |state, (morsel, part)| self.select(morsel, &part, None, sink, state),
-        )
+        morsel: usize,
+        narrowing: Option<(usize, i64, i64)>,
+        fetched: Option<&[usize]>,
+    ) -> Option<Part> {
+        let (scan, morsel) = (&self.scan, &self.morsels[morsel]);
+        let is_needed = narrowing
+            .is_none_or(|(field, low, high)| prune::may_be_in_range(&scan.fields[field], &morsel.outline, low, high));
+        let counter = if is_needed { &scan.counters.segments_read } else { &scan.counters.segments_skipped };
+        counter.add(morsel.outline.header.is_some().into());
+        let part = is_needed.then(|| context.server.table(scan.table).open(morsel.part))?;
+        fetched.inspect(|wanted| part.fetch(self.fields(morsel, wanted).map(|field| &scan.fields[field])));
+        Some(part)
     }
 
-    fn select<S: Sink>(
+    /// Clears the bits of the rows that sieves drop, the sharpest sieve first.
+    fn sift(&self, reader: &PartReader, words: &mut [u64]) -> doric_columns::Result<()> {
+        let mut sieves: Vec<_> = self.sieves.iter().filter(|own| own.1.is_worth_trying()).collect();
+        sieves.sort_by_cached_key(|own| (own.1.share() * 1e6) as u64);
+        for (field, sieve) in sieves {
+            let before = count_rows(words);
+            let is_done = before == 0
+                || (!sieve.keys.is_hashed && reader.keep(*field, Test::Among(&sieve.keys.members), words)?);
+            if !is_done {
+                let rows = mask::positions_in(words);
+                let passing = sieve.keys.passing(&reader.column(*field, &Rows::of_positions(&rows))?);
+                words.fill(0);
+                for row in passing.into_iter().map(|at| rows[at as usize] as usize) {
+                    words[row / 64] |= 1 << (row % 64);
+                }
+            }
+            let after = count_rows(words);
+            sieve.note(before, after);
+            self.scan.counters.rows_sieved.add(before - after);
+        }
+        Ok(())
+    }
+
+    /// The rows that pass what can be tested on encoded data, and the filters that remain.
+    fn select(
         &self,
         morsel: &Morsel,
-        part: &Part,
-        host: Option<&dyn Host>,
-        sink: &S,
-        state: &mut S::State,
-    ) -> Result<()> {
-        part.read(&self.fields, |reader| {
-            let mut live = Mask::repeat(false, morsel.outline.rows);
-            live[morsel.rows.clone()].fill(true);
-            let words = live.as_raw_mut_slice();
-            if let Some(deleted) = &morsel.outline.deleted {
-                words.iter_mut().zip(deleted.as_raw_slice()).for_each(|(word, deleted)| *word &= !deleted);
-            }
-            if let Some((field, low, high)) = sink.narrowing(morsel) {
-                reader.keep(field, Test::Range { low, high, inside: true }, words)?;
-            }
-            // A filter may go ahead of others only while none of them could have raised an error.
-            let (mut decoding, mut may_reorder) = (Vec::new(), true);
-            for filter in morsel.filters.iter().map(|&filter| &self.filters[filter]) {
-                may_reorder &= !filter.can_fail();
-                let done = match prune::column_test(filter).filter(|_| may_reorder) {
-                    Some((field, test)) => words.iter().all(|&word| word == 0) || reader.keep(field, test, words)?,
-                    None => false,
-                };
-                decoding.extend((!done).then_some(filter));
-            }
+        reader: &PartReader,
+        narrowing: Option<(usize, i64, i64)>,
+    ) -> doric_columns::Result<(Mask, Vec<&Expr>)> {
+        let mut live = Mask::repeat(false, morsel.outline.rows);
+        live[morsel.rows.clone()].fill(true);
+        let words = live.as_raw_mut_slice();
+        if let Some(deleted) = &morsel.outline.deleted {
+            words.iter_mut().zip(deleted.as_raw_slice()).for_each(|(word, deleted)| *word &= !deleted);
+        }
+        if let Some((field, low, high)) = narrowing {
+            reader.keep(field, Test::Range { low, high, inside: true }, words)?;
+        }
+        // A filter may go ahead of others only while none of them could have raised an error.
+        let (mut decoding, mut may_reorder) = (Vec::new(), true);
+        for filter in morsel.filters.iter().map(|&filter| &self.scan.filters[filter]) {
+            may_reorder &= !filter.can_fail();
+            let done = match prune::column_test(filter).filter(|_| may_reorder) {
+                Some((field, test)) => words.iter().all(|&word| word == 0) || reader.keep(field, test, words)?,
+                None => false,
+            };
+            decoding.extend((!done).then_some(filter));
+        }
+        self.sift(reader, words)?;
+        Ok((live, decoding))
+    }
 
+    /// With `batched`, which gives the columns that are wanted, rows may be passed on in several batches.
+    pub fn read(
+        &self,
+        morsel: usize,
+        part: &Part,
+        narrowing: Option<(usize, i64, i64)>,
+        batched: Option<&[usize]>,
+        worker: Worker,
+        next: Next,
+    ) -> Result<()> {
+        let (scan, morsel) = (&self.scan, &self.morsels[morsel]);
+        part.read(&scan.fields, |reader| {
+            let (live, filters) = self.select(morsel, reader, narrowing).map_err(|error| scan.damage(error))?;
             let listed;
             let rows = match (live.first_one(), live.last_one()) {
-                (Some(first), Some(last)) if live.count_ones() == last + 1 - first => Rows::Range(first..last + 1),
+                (Some(first), Some(last)) if count_rows(live.as_raw_slice()) == last + 1 - first => {
+                    Rows::Range(first..last + 1)
+                }
                 _ => {
                     listed = mask::positions_in(live.as_raw_slice());
                     Rows::Listed(&listed)
                 }
             };
-            let mut consume = |input: &Input| sink.consume(state, &Selection { part: morsel.part, reader, input });
-            Input::new(reader, rows, host).filtered(decoding.into_iter(), &mut consume)
+            let is_small = |field| reader.dictionary_entries(field).is_ok_and(|entries| entries <= SMALL_DICTIONARY);
+            let is_batched =
+                rows.count() > BATCH_ROWS && batched.is_some_and(|own| self.fields(morsel, own).all(is_small));
+            scan.with_fields(reader, rows, worker, |input| {
+                input.for_each_piece(if is_batched { BATCH_ROWS } else { usize::MAX }, &mut |input| {
+                    input.filtered(filters.iter().copied(), &mut |input| scan.renumber(input, next))
+                })
+            })
+        })
+    }
+
+    /// Reads some rows of a morsel again.
+    pub fn revisit(&self, context: Context, morsel: usize, positions: &[u32], next: Next) -> Result<()> {
+        let (scan, worker) = (&self.scan, Worker::Backend(context.server));
+        context.server.table(scan.table).open(self.morsels[morsel].part).read(&scan.fields, |reader| {
+            scan.with_fields(reader, Rows::Listed(positions), worker, |input| scan.renumber(input, next))
         })
     }
 }

@@ -5,7 +5,7 @@ use doric_columns::{Field, Scalar, Test, Value};
 
 use super::{Morsel, Scan};
 use crate::expr::Expr;
-use crate::{Context, Outline};
+use crate::{Context, Counters, Outline};
 
 /// The results that a filter may have on the rows of a segment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,12 +77,12 @@ fn outcomes(test: &Expr, column: &Column) -> (bool, bool) {
 
 impl Scan {
     /// The morsels for the parts that may have rows that pass.
-    pub(crate) fn morsels(&self, context: Context) -> Vec<Morsel> {
+    pub(super) fn morsels(&self, context: Context, counters: &Counters) -> Vec<Morsel> {
         // Skipping rows on a later filter would hide the errors that an earlier one raises on them.
         let safe = &self.filters[..self.filters.iter().take_while(|filter| !filter.can_fail()).count()];
-        let counters = context.counters;
+        let table = context.server.table(self.table);
         let morsel = |part: usize| {
-            let outline = context.table.outline(part);
+            let outline = table.outline(part);
             let (mut rows, mut filters): (_, Vec<usize>) = (0..outline.rows, (0..self.filters.len()).collect());
             if let Some(header) = &outline.header {
                 let possible: Vec<Possible> = safe.iter().map(|filter| self.possible(filter, header)).collect();
@@ -90,13 +90,13 @@ impl Scan {
                 rows =
                     if possible.iter().all(|possible| possible.yes) { self.rows_by_prefix(safe, header) } else { 0..0 };
                 match rows.len() {
-                    0 => counters.segments_skipped.update(|count| count + 1),
-                    kept => counters.rows_skipped_by_prefix.update(|count| count + (outline.rows - kept) as u64),
+                    0 => counters.segments_skipped.add(1),
+                    kept => counters.rows_skipped_by_prefix.add(outline.rows - kept),
                 }
             }
             (!rows.is_empty()).then_some(Morsel { part, outline, rows, filters })
         };
-        (0..context.table.parts()).filter_map(morsel).collect()
+        (0..table.parts()).filter_map(morsel).collect()
     }
 
     fn possible(&self, filter: &Expr, header: &Header) -> Possible {

@@ -1,0 +1,171 @@
+//! Translates a WindowAgg.
+
+use doric_columns::{Kind, Scalar};
+use doric_exec::expr::{Expr, Kernel, Operator};
+use doric_exec::window::{Bound, Frame, Function, Window};
+use pgrx::pg_sys::{self, FLOAT4OID, INT2OID, INT4OID};
+
+use super::aggregates::{exact_mean, extreme, is_exact, only_where};
+use super::grouping::equality_key;
+use super::{Outcome, Translated, Translator};
+use crate::pg::catalog::{self, Type};
+use crate::pg::node::{self, Node};
+use crate::plan::compile::{Row, Typed};
+use crate::plan::tree::{EqualColumn, PlanNode, equal_columns};
+
+/// The value of an integer literal that is not NULL.
+fn literal(node: Node) -> Option<i64> {
+    let constant = node.cast::<pg_sys::Const>().filter(|own| !own.constisnull)?;
+    let bits = constant.constvalue.value() as i64;
+    Some(if constant.consttype == INT4OID { (bits as i32).into() } else { bits })
+}
+
+fn frame(window: &pg_sys::WindowAgg) -> Option<Frame> {
+    let has = |option: u32| window.frameOptions.cast_unsigned() & option != 0;
+    let bound =
+        |current: u32, preceding: u32, following: u32, offset: *mut pg_sys::Node| match has(pg_sys::FRAMEOPTION_ROWS) {
+            is_rows if has(current) => Some(if is_rows { Bound::Rows(0) } else { Bound::Peers }),
+            is_rows if has(preceding | following) => {
+                let rows = literal(Node::of(offset)).filter(|&rows| is_rows && rows >= 0)?;
+                Some(Bound::Rows(if has(preceding) { -rows } else { rows }))
+            }
+            _ => Some(Bound::Partition),
+        };
+    let start = bound(
+        pg_sys::FRAMEOPTION_START_CURRENT_ROW,
+        pg_sys::FRAMEOPTION_START_OFFSET_PRECEDING,
+        pg_sys::FRAMEOPTION_START_OFFSET_FOLLOWING,
+        window.startOffset,
+    );
+    let end = bound(
+        pg_sys::FRAMEOPTION_END_CURRENT_ROW,
+        pg_sys::FRAMEOPTION_END_OFFSET_PRECEDING,
+        pg_sys::FRAMEOPTION_END_OFFSET_FOLLOWING,
+        window.endOffset,
+    );
+    Some(Frame { start: start?, end: end? }).filter(|_| !has(pg_sys::FRAMEOPTION_EXCLUSION))
+}
+
+impl Translator<'_> {
+    /// A call's result, in terms of the `functions` that this adds.
+    fn window_function(
+        &mut self,
+        row: &Row,
+        call: &pg_sys::WindowFunc,
+        functions: &mut Vec<(usize, Function)>,
+    ) -> Option<Typed> {
+        let (name, sources) = (catalog::built_in_function(call.winfnoid)?, node::nodes(call.args));
+        let mut arguments: Vec<Typed> =
+            sources.iter().map(|&own| self.compile(row, own).ok()).collect::<Option<_>>()?;
+        let filter = Node::at(call.aggfilter).map(|own| self.compile(row, own)).transpose().ok()?;
+        if call.winstar {
+            arguments.push(Typed::new(Expr::Const(Kind::Int, Scalar::Int(1)), Type::plain(INT4OID)));
+        }
+        let result = Typed::of_type(Node::of(call).result_type());
+        let mut add = |function: Function, kind: Kind| {
+            functions.push((self.compiler.kinds.add(kind), function));
+            Expr::Column(self.compiler.kinds.next() - 1)
+        };
+        let positive = |at: usize| literal(sources[at]).and_then(|own| u32::try_from(own).ok()).filter(|&own| own > 0);
+        let Some(mut value) = arguments.first().cloned() else {
+            let function = match name.as_str() {
+                "row_number" => Function::RowNumber,
+                "rank" => Function::Rank,
+                "dense_rank" => Function::DenseRank,
+                "percent_rank" => Function::PercentRank,
+                "cume_dist" => Function::CumulativeDistribution,
+                _ => return None,
+            };
+            return Some(Typed { expr: add(function, result.codec.kind), ..result });
+        };
+        // PostgreSQL evaluates an argument only on the rows that are asked for.
+        (call.winagg || arguments.iter().all(|own| !own.expr.needs_host())).then_some(())?;
+        let (kind, base) = (value.codec.kind, value.data_type.base().oid);
+        if let Some(filter) = filter {
+            value.expr = only_where(filter.expr, value.expr, kind);
+        }
+        let (own, as_value) = (value.expr.clone(), Typed { data_type: result.data_type, ..value.clone() });
+        let (function, result) = match name.as_str() {
+            "ntile" => (Function::Tile(positive(0)?), result),
+            "lag" | "lead" => {
+                let rows = sources.get(1).map_or(Some(1), |&own| literal(own))?;
+                let default = arguments.get(2).cloned().unwrap_or_else(|| value.clone().constant(Scalar::Null));
+                let [value, default] = <[Typed; 2]>::try_from(Typed::in_one_form(vec![value, default])?).ok()?;
+                let result = Typed {
+                    data_type: result.data_type,
+                    precision: value.precision.max(default.precision),
+                    ..value.clone()
+                };
+                (
+                    Function::Shifted {
+                        value: value.expr,
+                        rows: if name == "lag" { -rows } else { rows },
+                        default: default.expr,
+                    },
+                    result,
+                )
+            }
+            "first_value" => (Function::InFrame(own, 0), as_value),
+            "nth_value" => (Function::InFrame(own, positive(1)? - 1), as_value),
+            "last_value" => (Function::LastInFrame(own), as_value),
+            "count" => (Function::Count(own), result),
+            "sum" if [INT2OID, INT4OID].contains(&base) => (Function::IntSum(own), result),
+            "sum" if kind == Kind::Float => (Function::FloatSum { value: own, single: base == FLOAT4OID }, result),
+            "sum" if is_exact(&value) => (Function::ExactSum(own, kind), result),
+            "avg" if is_exact(&value) => {
+                let sum = add(Function::ExactSum(own.clone(), kind), Kind::Bytes);
+                return Some(Typed { expr: exact_mean(sum, add(Function::Count(own), Kind::Int)), ..result });
+            }
+            "avg" if kind == Kind::Float => {
+                let sum = Expr::Call(
+                    Kernel::FloatCanonical,
+                    vec![add(Function::FloatSum { value: own.clone(), single: false }, kind)],
+                );
+                let count =
+                    Expr::Call(Kernel::IntToFloat { single: false }, vec![add(Function::Count(own), Kind::Int)]);
+                let kernel = Kernel::Float { operator: Operator::Divide, single: false };
+                return Some(Typed { expr: Expr::Call(kernel, vec![sum, count]), ..result });
+            }
+            name => (
+                Function::Extreme { wanted: extreme(name)?, order: self.compiler.order(&value)?, value: own },
+                as_value,
+            ),
+        };
+        Some(Typed { expr: add(function, result.codec.kind), ..result })
+    }
+
+    pub(super) fn window(&mut self, node: PlanNode) -> Outcome<Translated> {
+        let (window, child) =
+            (node.cast::<pg_sys::WindowAgg>().expect("the operator stands for a window"), node.children()[0]);
+        let frame = frame(window).ok_or("no kernel for its frame")?;
+        let rows = self.blocking(|own| own.input(child, true))?;
+        let declared = child.targets().into_iter().zip(rows.columns);
+        let columns: Vec<Typed> =
+            declared.map(|(target, own)| Typed { data_type: target.result_type(), ..own }).collect();
+        let keys = |keys: &[EqualColumn]| {
+            keys.iter().map(|&key| equality_key(key, &columns[key.at])).collect::<Outcome<Vec<_>>>()
+        };
+        let partition =
+            equal_columns(window.partNumCols, window.partColIdx, window.partOperators, window.partCollations);
+        let order =
+            keys(&equal_columns(window.ordNumCols, window.ordColIdx, window.ordOperators, window.ordCollations))?;
+        let (partition_columns, partition) =
+            (partition.iter().map(|key| columns[key.at].column()).collect(), keys(&partition)?);
+
+        // A condition that lets PostgreSQL stop early is not among the node's others, if the node is the last window.
+        let stop = if window.topWindow { node::nodes(window.runConditionOrig) } else { Vec::new() };
+        let (mut row, mut functions) = (Row::of(columns), Vec::new());
+        let stopping = stop.iter().flat_map(|own| own.find_all::<pg_sys::WindowFunc>());
+        for call in node.mentioned::<pg_sys::WindowFunc>().into_iter().chain(stopping) {
+            let result = self.blocking(|own| own.window_function(&row, call, &mut functions));
+            let result = result.ok_or_else(|| {
+                format!("no kernel for window function {} with these arguments", catalog::function_name(call.winfnoid))
+            })?;
+            row.known.push((Node::of(call), result));
+        }
+        self.may_give_up = true;
+        let plan = rows.plan.window(Window { partition_columns, partition, order, frame, functions });
+        let plan = self.filtered(plan, &mut row, stop)?;
+        self.finish(node, plan, row)
+    }
+}
