@@ -134,13 +134,6 @@ pub fn is_single_byte() -> bool {
     unsafe { pg_sys::pg_database_encoding_max_length() == 1 }
 }
 
-/// The session's offset from UTC in microseconds, if its time zone has only ever had one.
-pub fn fixed_utc_offset() -> Option<i64> {
-    let mut seconds = 0;
-    // SAFETY: a session always has a time zone.
-    unsafe { pg_sys::pg_get_timezone_offset(pg_sys::session_timezone, &raw mut seconds) }.then_some(seconds * 1_000_000)
-}
-
 /// A table and all that inherit from it, locked.
 pub fn with_descendants(table: Oid, lock: Lock) -> Vec<Oid> {
     // SAFETY: it returns a list of OIDs.

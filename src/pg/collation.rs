@@ -8,13 +8,14 @@ use std::sync::Arc;
 use doric_exec::{Collator, Order};
 use pgrx::pg_sys::{self, Oid};
 
+use super::icu::Icu;
 use super::version::{Locale, pg_newlocale_from_collation};
 
 unsafe extern "C" {
     fn strcoll_l(left: *const c_char, right: *const c_char, locale: libc::locale_t) -> c_int;
 }
 
-fn locale(collation: Oid) -> Option<&'static Locale> {
+pub(super) fn locale(collation: Oid) -> Option<&'static Locale> {
     // SAFETY: PostgreSQL keeps a collation's locale for the life of the backend.
     (collation != pg_sys::InvalidOid).then(|| unsafe { &*pg_newlocale_from_collation(collation) })
 }
@@ -24,19 +25,18 @@ pub fn is_deterministic(collation: Oid) -> bool {
     locale(collation).is_some_and(|locale| locale.deterministic)
 }
 
-/// Whether only ASCII letters have case.
-pub fn has_ascii_case(collation: Oid) -> bool {
-    locale(collation).is_some_and(|locale| locale.ctype_is_c)
-}
-
 /// The order of strings, unless only PostgreSQL can compute it.
 pub fn order(collation: Oid) -> Option<Order> {
     let locale = locale(collation)?;
-    let is_libc = locale.provider as u8 == pg_sys::COLLPROVIDER_LIBC;
-    if locale.collate_is_c || (is_libc && sorts_by_bytes(locale.libc)) {
+    if locale.collate_is_c {
         return Some(Order::Storage);
     }
-    is_libc.then(|| Order::Collated(Arc::new(Libc(locale.libc))))
+    if locale.provider as u8 != pg_sys::COLLPROVIDER_LIBC {
+        return Some(Order::Collated(Arc::new(Icu::of(locale).filter(|_| locale.deterministic)?)));
+    }
+    // SAFETY: the provider says which member is in use.
+    let libc = unsafe { locale.info.libc };
+    Some(if sorts_by_bytes(libc) { Order::Storage } else { Order::Collated(Arc::new(Libc(libc))) })
 }
 
 /// glibc's `strcoll` is `strcmp` for a locale that has no collation rules, such as C.UTF-8.

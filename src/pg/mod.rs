@@ -5,9 +5,11 @@
 
 pub mod catalog;
 pub mod collation;
+pub mod ctype;
 pub mod error;
 pub mod evaluator;
 mod guard;
+mod icu;
 pub mod locks;
 pub mod memory;
 pub mod node;
@@ -16,6 +18,7 @@ pub mod slot;
 pub mod snapshot;
 pub mod transaction;
 pub mod version;
+pub mod zone;
 
 use std::ffi::{CStr, c_char};
 

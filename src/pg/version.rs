@@ -54,9 +54,25 @@ pub struct Locale {
     pub ctype_is_c: bool,
     is_default: bool,
     methods: *const c_void,
-    /// Meaningful only for the libc provider.
-    pub libc: libc::locale_t,
+    pub info: LocaleInfo,
 }
+
+#[repr(C)]
+pub union LocaleInfo {
+    pub builtin: BuiltinLocale,
+    pub libc: libc::locale_t,
+    pub icu: IcuLocale,
+}
+
+/// The name, and whether case mapping is full.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct BuiltinLocale(*const c_char, pub bool);
+
+/// The name and the collator.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct IcuLocale(pub *const c_char, pub *const c_void);
 
 /// How many more shared buffers this backend may pin without starving the others.
 pub fn spare_pins() -> u32 {

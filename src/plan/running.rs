@@ -8,7 +8,7 @@ use doric_exec::aggregate::{GroupStream, Memory};
 use doric_exec::expr::{Expr, Width};
 use doric_exec::scan::{Counters, RowStream, Scan, TopRowStream};
 use doric_exec::top_n::{SortKey, Ties, TopN};
-use doric_exec::{Context, Error, Stream};
+use doric_exec::{Context, Error, Fault, Stream};
 use once_cell::unsync::OnceCell;
 use pgrx::pg_sys;
 
@@ -89,6 +89,17 @@ fn raise(error: Error, contents: &Contents) -> ! {
         Error::DateOutOfTimestampRange => {
             report(Code::ERRCODE_DATETIME_FIELD_OVERFLOW, "date out of range for timestamp")
         }
+        Error::Function(fault, message) => report(
+            match fault {
+                Fault::DatetimeOverflow => Code::ERRCODE_DATETIME_FIELD_OVERFLOW,
+                Fault::NumberOutOfRange => Code::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
+                Fault::InvalidText => Code::ERRCODE_INVALID_TEXT_REPRESENTATION,
+                Fault::InvalidPower => Code::ERRCODE_INVALID_ARGUMENT_FOR_POWER_FUNCTION,
+                Fault::InvalidLogarithm => Code::ERRCODE_INVALID_ARGUMENT_FOR_LOG,
+                Fault::TooLong => Code::ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+            },
+            message,
+        ),
         Error::SpillLimit(bytes) => report(
             Code::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
             format!("temporary file size exceeds \"temp_file_limit\" ({}kB)", bytes / 1024),

@@ -131,6 +131,21 @@ pub fn write_canonical(bytes: &[u8], out: &mut Vec<u8>) {
     }
 }
 
+/// Appends a finite `numeric` as PostgreSQL prints it.
+pub fn print(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let Finite { negative, scale, weight, digits } = parse(bytes).ok()?;
+    let figure = |power: i32| {
+        let digit = usize::try_from(i32::from(weight) - power.div_euclid(4)).ok().and_then(|index| digits.get(index));
+        b'0' + digit.map_or(0, |digit| u16::from_le_bytes(*digit) / 10u16.pow(power.rem_euclid(4) as u32) % 10) as u8
+    };
+    let highest = (1..4 * (i32::from(weight) + 1)).rfind(|&power| figure(power) != b'0').unwrap_or(0);
+    out.extend(negative.then_some(b'-'));
+    out.extend((0..=highest).rev().map(figure));
+    out.extend((scale > 0).then_some(b'.'));
+    out.extend((1..=i32::from(scale)).map(|place| figure(-place)));
+    Some(())
+}
+
 /// The value times `10^scale`, and that scale: the number of digits shown after the point.
 /// `None` when it needs more than [`MAX_PRECISION`] digits.
 pub fn read(bytes: &[u8]) -> Option<(i64, u8)> {

@@ -11,10 +11,29 @@ pub enum Error {
     DivisionByZero,
     TimestampOutOfRange,
     DateOutOfTimestampRange,
+    /// A function refused its arguments, with this message.
+    Function(Fault, String),
     /// Temporary files would pass their limit, of this many bytes.
     SpillLimit(u64),
     /// The operating system refused a temporary file or a thread.
     System(String),
+}
+
+/// The SQLSTATE of an [`Error::Function`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    DatetimeOverflow,
+    NumberOutOfRange,
+    InvalidText,
+    InvalidPower,
+    InvalidLogarithm,
+    TooLong,
+}
+
+impl Fault {
+    pub(crate) fn saying(self, message: impl Into<String>) -> Error {
+        Error::Function(self, message.into())
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

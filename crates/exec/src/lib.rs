@@ -21,7 +21,7 @@ use doric_columns::mask::Mask;
 use doric_columns::segment::Header;
 use doric_columns::{Batch, Part, Vector};
 
-pub use error::{Error, Result};
+pub use error::{Error, Fault, Result};
 pub use order::{Collator, Order, trim_padding};
 
 /// A table as one snapshot sees it, and the server around it.

@@ -8,6 +8,12 @@ use doric_columns::{Value, float, numeric};
 /// A collation that any thread may use. It calls two strings equal only if their bytes are.
 pub trait Collator: Send + Sync + std::fmt::Debug {
     fn compare(&self, left: &[u8], right: &[u8]) -> Ordering;
+
+    /// Appends bytes whose `memcmp` order is the collation's, and says whether it can. No key is a proper prefix of
+    /// another. Different strings may have one key; their own bytes then decide.
+    fn sort_key(&self, _string: &[u8], _out: &mut Vec<u8>) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, Clone)]

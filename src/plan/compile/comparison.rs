@@ -1,17 +1,17 @@
 //! Comparisons. One with a constant becomes a range or a set, which bounds and encoded data can answer.
 
 use doric_columns::{Kind, Scalar, Value, float, numeric};
-use doric_exec::expr::{Accepts, Expr, Kernel, TextKernel};
+use doric_exec::expr::{Accepts, Expr, Kernel, TextKernel, TimeKernel};
 use doric_exec::{Order, trim_padding};
 use pgrx::pg_sys::{self, BPCHAROID, DATEOID, INT2OID, INT4OID, INT8OID, NUMERICOID, TIMESTAMPOID, TIMESTAMPTZOID};
 
 use super::conditional::not;
 use super::{Compiler, Scope, Typed, numeric_constant};
 use crate::pg::catalog::{self, Type};
-use crate::pg::collation;
 use crate::pg::node::{self, Node};
+use crate::pg::{collation, zone};
 
-const DAY: i128 = 86_400_000_000;
+const DAY: i64 = 86_400_000_000;
 
 pub(super) fn accepts(operator: &str) -> Option<Accepts> {
     ["<", "<=", "=", "<>", ">=", ">"].contains(&operator).then(|| Accepts {
@@ -66,24 +66,36 @@ impl Position {
             });
         }
         let Value::Int(int) = constant.value()? else { return None };
-        let offset = |zoned: pg_sys::Oid| {
-            if zoned == TIMESTAMPTZOID { catalog::fixed_utc_offset().map(i128::from) } else { Some(0) }
-        };
-        // Infinite and extreme times compare across types by rules of their own.
-        let ordinary = |time: i128| (time.abs() < 2_000_000 * DAY).then_some(time);
         match (own, other) {
             _ if value.codec.kind == Kind::Float && constant.codec.kind == Kind::Float => {
                 Some(if float::canonical(int) == 0 { Self { first: -1, last: 0 } } else { Self::at(int) })
             }
             _ if own == other || (is_integer(own) && is_integer(other)) => Some(Self::at(int)),
-            (TIMESTAMPOID | TIMESTAMPTZOID, DATEOID) => Some(Self::at(ordinary(i128::from(int) * DAY)? - offset(own)?)),
-            (DATEOID, TIMESTAMPOID | TIMESTAMPTZOID) => {
-                Some(Self::of_fraction(ordinary(int.into())? + offset(other)?, DAY))
-            }
-            (TIMESTAMPOID | TIMESTAMPTZOID, TIMESTAMPOID | TIMESTAMPTZOID) => {
-                Some(Self::at(ordinary(int.into())? + offset(other)? - offset(own)?))
+            (DATEOID | TIMESTAMPOID | TIMESTAMPTZOID, DATEOID | TIMESTAMPOID | TIMESTAMPTZOID) => {
+                Self::of_time(if other == DATEOID { int.checked_mul(DAY)? } else { int }, own, other)
             }
             _ => None,
+        }
+    }
+
+    /// For a time of the `other` type. Where one type has a time zone, PostgreSQL converts from the one that has none.
+    fn of_time(time: i64, own: pg_sys::Oid, other: pg_sys::Oid) -> Option<Self> {
+        // Infinite and extreme times compare across types by rules of their own.
+        (-2_000_000 * DAY..2_000_000 * DAY).contains(&time).then_some(())?;
+        let zone = zone::of_type(if own == TIMESTAMPTZOID { own } else { other })?;
+        let offset = zone.offset_at(time);
+        match own {
+            TIMESTAMPTZOID => Some(Self::at(zone.to_utc(time))),
+            // Local times that the clocks skip or repeat are not in order, so no range describes them.
+            TIMESTAMPOID => [time - DAY, time + DAY]
+                .iter()
+                .all(|&near| zone.offset_at(near) == offset)
+                .then(|| Self::at(time + offset)),
+            _ => {
+                let near = || (-2..=2).map(|days| (time + offset).div_euclid(DAY) + days);
+                let first = near().find(|day| zone.to_utc(day * DAY) >= time)?;
+                Some(Self { first: first.into(), last: near().rfind(|day| zone.to_utc(day * DAY) <= time)?.into() })
+            }
         }
     }
 
@@ -122,32 +134,74 @@ pub fn without_padding(value: Typed) -> Typed {
     Typed { expr, data_type, ..value }
 }
 
+/// The characters in every value of a `char(n)`, if this encoding's can be counted.
+fn padded_length(value: &Typed) -> Option<usize> {
+    let Type { oid, modifier, .. } = value.data_type.base();
+    let is_known = oid == BPCHAROID && (catalog::is_utf8() || catalog::is_single_byte());
+    usize::try_from(modifier).ok().filter(|_| is_known)?.checked_sub(pg_sys::VARHDRSZ)
+}
+
+/// A constant as a `char(length)` would hold it. One that is too long equals no such value either way.
+fn padded(value: Typed, length: usize) -> Typed {
+    let Some(bytes) = value.bytes().map(trim_padding) else { return value };
+    let characters = if catalog::is_utf8() { String::from_utf8_lossy(bytes).chars().count() } else { bytes.len() };
+    let bytes = [bytes, &b" ".repeat(length.saturating_sub(characters))].concat();
+    value.constant(Scalar::Bytes(bytes.into()))
+}
+
+/// A date that meets a timestamp becomes one.
+fn comparable(value: Typed, other: pg_sys::Oid) -> Typed {
+    match (value.oid(), other) {
+        (DATEOID, TIMESTAMPOID) => {
+            Typed::new(value.through(Kernel::Time(TimeKernel::ToComparable)), Type::plain(other))
+        }
+        _ => value,
+    }
+}
+
 /// What a comparison needs to know of its operator.
 #[derive(Clone, Copy)]
-struct Comparison {
-    accepts: Accepts,
+pub(super) struct Comparison {
+    pub accepts: Accepts,
     collation: pg_sys::Oid,
     pads: bool,
+    /// The length to which both operands are padded, if they are not trimmed.
+    length: Option<usize>,
 }
 
 impl Comparison {
-    fn new(operator: pg_sys::Oid, collation: pg_sys::Oid) -> Option<Self> {
+    pub fn new(operator: pg_sys::Oid, collation: pg_sys::Oid) -> Option<Self> {
         let accepts = accepts(&catalog::built_in_operator(operator)?)?;
         let deterministic = collation == pg_sys::InvalidOid || collation::is_deterministic(collation);
-        deterministic.then(|| Self { accepts, collation, pads: catalog::operator_inputs(operator).0 == BPCHAROID })
+        deterministic.then(|| Self {
+            accepts,
+            collation,
+            pads: catalog::operator_inputs(operator).0 == BPCHAROID,
+            length: None,
+        })
     }
 
-    fn prepare(self, operand: Typed) -> Typed {
+    /// Values of one length are equal just when their bytes are, so a `char(n)` column can stay encoded.
+    pub fn keep_padding_of(&mut self, value: &Typed, other: &Typed) {
+        let is_shared = |&length: &usize| other.value().is_some() || padded_length(other) == Some(length);
+        self.length = padded_length(value).filter(|_| self.pads && self.is_equality()).filter(is_shared);
+    }
+
+    pub fn prepare(self, operand: Typed) -> Typed {
         let operand = Typed { data_type: Type { collation: self.collation, ..operand.data_type }, ..operand };
-        if self.pads { without_padding(operand) } else { operand }
+        match self.length {
+            Some(length) => padded(operand, length),
+            None if self.pads => without_padding(operand),
+            None => operand,
+        }
     }
 
-    fn is_equality(self) -> bool {
+    pub fn is_equality(self) -> bool {
         self.accepts.less == self.accepts.greater
     }
 
     /// The stored values that equal a constant, which is not NULL.
-    fn members(value: &Typed, constant: &Typed) -> Option<Vec<Scalar>> {
+    pub fn members(value: &Typed, constant: &Typed) -> Option<Vec<Scalar>> {
         if value.codec.kind == Kind::Bytes {
             let same_bytes = constant.codec == value.codec && Self::equal_by_bytes(value, constant);
             return same_bytes.then(|| constant.value().map(Value::to_scalar).into_iter().collect());
@@ -165,7 +219,7 @@ impl Comparison {
 
 impl Compiler {
     /// An operand. An integer that was cast to `numeric` only to meet a constant stays an integer.
-    fn operand(&mut self, scope: Scope, node: Node, meets_constant: bool) -> Option<Typed> {
+    pub(super) fn operand(&mut self, scope: Scope, node: Node, meets_constant: bool) -> Option<Typed> {
         let cast = node
             .cast::<pg_sys::FuncExpr>()
             .filter(|call| meets_constant && call.funcid == pg_sys::F_NUMERIC_INT8.into());
@@ -181,8 +235,9 @@ impl Compiler {
         if left.is::<pg_sys::Const>() || left.is::<pg_sys::Param>() {
             (left, right, comparison.accepts) = (right, left, comparison.accepts.swapped());
         }
-        let value = comparison.prepare(self.operand(scope, left, right.is::<pg_sys::Const>())?);
-        let (other, accepts) = (comparison.prepare(self.compile(scope, right)?), comparison.accepts);
+        let (value, other) = (self.operand(scope, left, right.is::<pg_sys::Const>())?, self.compile(scope, right)?);
+        comparison.keep_padding_of(&value, &other);
+        let (value, other, accepts) = (comparison.prepare(value), comparison.prepare(other), comparison.accepts);
         let order = self.order(&value);
         match other.value() {
             Some(Value::Null) if !value.expr.can_fail() => Some(Expr::Const(Kind::Int, Scalar::Null)),
@@ -199,6 +254,8 @@ impl Compiler {
             }
             _ => {
                 let (value, other) = super::decimal::with_one_scale(value, other)?;
+                let value = comparable(value, other.oid());
+                let other = comparable(other, value.oid());
                 let same_form = value.codec.kind == other.codec.kind;
                 let by_bytes = same_form && Comparison::equal_by_bytes(&value, &other);
                 let are_numbers = same_form
@@ -213,26 +270,5 @@ impl Compiler {
                 Some(Expr::Compare { operands: Box::new([value.expr, other.expr]), order, accepts })
             }
         }
-    }
-
-    /// `value = ANY (constants)` and `value <> ALL (constants)`.
-    pub(super) fn membership(&mut self, scope: Scope, call: &pg_sys::ScalarArrayOpExpr) -> Option<Expr> {
-        let comparison = Comparison::new(call.opno, call.inputcollid)
-            .filter(|own| own.is_equality() && own.accepts.equal == call.useOr)?;
-        let [value, array] = <[Node; 2]>::try_from(node::nodes(call.args)).ok()?;
-        let elements = array
-            .cast::<pg_sys::Const>()
-            .and_then(catalog::array_elements)
-            .filter(|elements| !elements.1.is_empty())?;
-        let (value, element) = (comparison.prepare(self.operand(scope, value, true)?), Typed::of_type(elements.0));
-        let (mut set, has_null) = (Vec::new(), elements.1.contains(&Scalar::Null));
-        for member in elements.1.into_iter().filter(|member| *member != Scalar::Null) {
-            set.extend(Comparison::members(&value, &comparison.prepare(element.clone().constant(member)))?);
-        }
-        set.sort_unstable();
-        set.dedup();
-        let found = Expr::InSet { value: Box::new(value.expr), set };
-        let found = if has_null { Expr::Or(vec![found, Expr::Const(Kind::Int, Scalar::Null)]) } else { found };
-        Some(if call.useOr { found } else { not(found) })
     }
 }

@@ -1,11 +1,36 @@
-//! AND, OR, NOT, tests for NULL and truth, CASE and COALESCE.
+//! AND, OR, NOT, tests for NULL and truth, CASE, COALESCE, and the choices that compare: NULLIF, GREATEST and LEAST.
+
+use std::cmp::Ordering;
 
 use doric_columns::{Kind, Scalar};
-use doric_exec::expr::Expr;
+use doric_exec::expr::{Expr, Kernel};
 use pgrx::pg_sys::{self, BoolExprType, BoolTestType};
 
+use super::call::of_all;
 use super::{Compiler, Scope, Typed};
-use crate::pg::node::{self, Node};
+use crate::pg::catalog::Type;
+use crate::pg::node::{self, Node, Tagged};
+
+#[derive(Default)]
+#[repr(transparent)]
+struct IsDistinct(pg_sys::DistinctExpr);
+
+impl Tagged for IsDistinct {
+    const TAG: pg_sys::NodeTag = pg_sys::NodeTag::T_DistinctExpr;
+}
+
+#[derive(Default)]
+#[repr(transparent)]
+struct NullIf(pg_sys::NullIfExpr);
+
+impl Tagged for NullIf {
+    const TAG: pg_sys::NodeTag = pg_sys::NodeTag::T_NullIfExpr;
+}
+
+/// Whether a node's operands may be compiled more than once. Under each such node the work multiplies again.
+pub(super) fn may_repeat_operands(node: Node) -> bool {
+    node.find_all::<IsDistinct>().len() + node.find_all::<NullIf>().len() <= 4
+}
 
 pub(super) fn not(expr: Expr) -> Expr {
     if let Expr::Not(inner) = expr { *inner } else { Expr::Not(Box::new(expr)) }
@@ -55,7 +80,34 @@ impl Compiler {
         Some(Choice { conditions, results })
     }
 
+    /// Whether the two operands are equal, and the operands.
+    fn equality(&mut self, scope: Scope, call: &pg_sys::OpExpr) -> Option<(Expr, [Typed; 2])> {
+        may_repeat_operands(Node::of(call)).then_some(())?;
+        Some((self.comparison(scope, call)?, self.compile_all(scope, call.args)?.try_into().ok()?))
+    }
+
+    fn extreme(&mut self, scope: Scope, call: &pg_sys::MinMaxExpr) -> Option<Typed> {
+        let (own, arguments) = (Typed::of_type(Node::of(call).result_type()), self.compile_all(scope, call.args)?);
+        let order = self.order(&Typed::of_type(Type { collation: call.inputcollid, ..own.data_type }))?;
+        let wanted = if call.op == pg_sys::MinMaxOp::IS_GREATEST { Ordering::Greater } else { Ordering::Less };
+        let has_one_form = arguments.iter().all(|argument| argument.codec == own.codec);
+        has_one_form.then(|| Typed { expr: of_all(Kernel::Extreme(wanted, order), &arguments), ..own })
+    }
+
     pub(super) fn conditional(&mut self, scope: Scope, node: Node) -> Option<Typed> {
+        if let Some(IsDistinct(call)) = node.cast() {
+            let (equal, operands) = self.equality(scope, call)?;
+            let both_null = Expr::And(operands.map(|operand| is_null(operand.expr)).into());
+            return Some(Typed::boolean(not(Expr::Coalesce(vec![equal, both_null]))));
+        }
+        if let Some(NullIf(call)) = node.cast() {
+            let (own, (equal, [value, _])) = (Typed::of_type(node.result_type()), self.equality(scope, call)?);
+            let expr = Expr::Case { arms: vec![(equal, own.expr.clone())], otherwise: Box::new(value.expr) };
+            return (value.codec == own.codec).then_some(Typed { expr, ..own });
+        }
+        if let Some(call) = node.cast() {
+            return self.extreme(scope, call);
+        }
         if let Some(logic) = node.cast::<pg_sys::BoolExpr>() {
             let mut terms: Vec<Expr> = self.compile_all(scope, logic.args)?.into_iter().map(|term| term.expr).collect();
             return Some(Typed::boolean(match logic.boolop {

@@ -3,11 +3,19 @@
 //! Invariant: the kind of a result depends only on the expression, never on a parameter's value or a setting. So
 //! what compiled when the plan was made compiles whenever it runs.
 
+mod call;
 mod comparison;
 mod conditional;
 mod decimal;
 mod functions;
 mod hosts;
+mod jsonb;
+mod math;
+mod membership;
+mod patterns;
+mod regular;
+mod text;
+mod time;
 
 use doric_columns::{Field, Kind, Scalar, Value, numeric};
 use doric_exec::Order;
@@ -249,6 +257,9 @@ impl Compiler {
         }
         if let Some(call) = node.cast::<pg_sys::ScalarArrayOpExpr>() {
             return self.membership(scope, call).map(Typed::boolean);
+        }
+        if let Some(cast) = node.cast::<pg_sys::CoerceViaIO>() {
+            return Some(Typed::new(text::cast(&self.compile(scope, Node::of(cast.arg))?, data_type.oid)?, data_type));
         }
         self.conditional(scope, node)
     }

@@ -1,9 +1,13 @@
 //! LIKE patterns, for UTF-8 and single-byte encodings under deterministic collations.
 
+use std::cmp::Reverse;
+
 use doric_columns::{Strings, key, simd};
 use memchr::memmem::Finder;
 
 use super::kernels::starts_character;
+
+const SAMPLE_BYTES: usize = 8192;
 
 #[derive(Debug, Clone)]
 pub struct Pattern {
@@ -38,6 +42,12 @@ impl Pattern {
         }
     }
 
+    /// The pattern of the strings that start with `prefix`.
+    pub fn starting_with(prefix: &[u8]) -> Self {
+        let piece = |literal| Piece(vec![Finder::new(literal).into_owned()]);
+        Self { pieces: vec![piece(prefix), piece(&[])], utf8: false }
+    }
+
     /// The bytes that every match starts with.
     pub fn prefix(&self) -> &[u8] {
         self.pieces[0].0[0].needle()
@@ -65,6 +75,9 @@ impl Pattern {
 
     /// What follows the first occurrence of `piece`. The first is always the best: it leaves the most.
     fn skip_past<'a>(&self, piece: &Piece, mut text: &'a [u8]) -> Option<&'a [u8]> {
+        if let [literal] = &piece.0[..] {
+            return Some(&text[literal.find(text)? + literal.needle().len()..]);
+        }
         loop {
             text = &text[piece.0[0].find(text)?..];
             match self.strip_start(piece, text) {
@@ -81,17 +94,22 @@ impl Pattern {
         between.and_then(|rest| middle.iter().try_fold(rest, |rest, piece| self.skip_past(piece, rest))).is_some()
     }
 
+    /// The literal that occurs least often near the start of `bytes`, and of those the longest.
+    fn rarest(&self, bytes: &[u8]) -> Option<&Finder<'static>> {
+        let sample = &bytes[..bytes.len().min(SAMPLE_BYTES)];
+        let literals = self.pieces.iter().flat_map(|piece| &piece.0).filter(|literal| literal.needle().len() > 1);
+        literals.min_by_key(|literal| (literal.find_iter(sample).count(), Reverse(literal.needle().len())))
+    }
+
     /// Whether each row matches. One pass over all the bytes finds the few entries that are worth matching.
     pub(super) fn test(&self, strings: &Strings) -> Vec<bool> {
-        let floating = self.pieces.iter().skip(1).flat_map(|piece| &piece.0);
-        let longest =
-            floating.max_by_key(|literal| literal.needle().len()).filter(|literal| literal.needle().len() > 1);
         let offsets = strings.entries.value_offsets();
         let entries = offsets.len() - 1;
-        let Some(literal) = longest.filter(|_| self.prefix().is_empty() && entries <= strings.rows() * 4) else {
+        let bytes = &strings.entries.value_data()[..offsets[entries] as usize];
+        let is_worthwhile = self.prefix().is_empty() && entries <= strings.rows() * 4;
+        let Some(literal) = is_worthwhile.then(|| self.rarest(&bytes[offsets[0] as usize..])).flatten() else {
             return strings.map(|string| self.matches(string));
         };
-        let bytes = &strings.entries.value_data()[..offsets[entries] as usize];
         let (mut matched, mut entry) = (vec![false; entries], 0);
         while let Some(found) = literal.find(&bytes[offsets[entry] as usize..]) {
             let at = offsets[entry] + found as i64;

@@ -13,7 +13,7 @@ mod predicate;
 use doric_columns::{Batch, Kind, Rows, Scalar, Vector};
 
 pub use self::input::{Columns, Input};
-pub use self::kernels::{Kernel, Operator, TextKernel, TimeField, TimeKernel, Width};
+pub use self::kernels::*;
 pub use self::like::Pattern;
 pub use self::predicate::Accepts;
 use crate::{Host, Order, Result};

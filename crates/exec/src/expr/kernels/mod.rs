@@ -1,19 +1,30 @@
 //! Functions of whole columns. Each gives NULL for a NULL argument, and PostgreSQL's result or error otherwise.
 
+mod case;
+mod extreme;
+mod integer_text;
+mod jsonb;
+mod math;
 mod numbers;
+mod strings;
 mod text;
 mod time;
+
+use std::cmp::Ordering;
 
 use arrow::buffer::NullBuffer;
 use doric_columns::{Vector, float, numeric, simd};
 
+pub use self::case::{CaseMap, Casing};
+pub use self::jsonb::{JsonKernel, JsonStep};
+pub use self::math::MathKernel;
 pub use self::numbers::{Operator, Width};
 pub use self::text::TextKernel;
 pub(super) use self::text::starts_character;
-pub use self::time::{TimeField, TimeKernel};
-use crate::{Error, Result};
+pub use self::time::{Epoch, Interval, TimeArithmetic, TimeField, TimeFormat, TimeKernel, Zone};
+use crate::{Error, Order, Result};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub enum Kernel {
     Int(Operator, Width),
     IntAbs(Width),
@@ -37,28 +48,48 @@ pub enum Kernel {
         scale: u8,
     },
     Time(TimeKernel),
+    TimeArithmetic(TimeArithmetic),
+    Epoch(Epoch),
+    TimeFormat(TimeFormat),
     Text(TextKernel),
+    Concat,
+    IntToText,
+    TextToInt(Width),
+    Math(MathKernel),
+    Json(JsonKernel),
+    /// GREATEST or LEAST. The one kernel that passes over NULL arguments.
+    Extreme(Ordering, Order),
 }
 
 impl Kernel {
-    pub fn can_fail(self) -> bool {
+    pub fn can_fail(&self) -> bool {
         match self {
             Self::Int(..) | Self::IntAbs(_) | Self::Narrow(_) | Self::Float { .. } => true,
+            Self::TimeArithmetic(_) | Self::TextToInt(_) => true,
             Self::Time(kernel) => kernel.can_fail(),
+            Self::Math(kernel) => kernel.can_fail(),
             _ => false,
         }
     }
 
-    pub(super) fn apply(self, arguments: &[Vector]) -> Result<Vector> {
+    pub(super) fn apply(&self, arguments: &[Vector]) -> Result<Vector> {
         let (first, last) = (&arguments[0], &arguments[arguments.len() - 1]);
-        let nulls = match arguments {
-            [only] => only.nulls.clone(),
-            _ => NullBuffer::union(first.some_nulls(), last.some_nulls()),
-        };
+        let nulls = arguments.iter().fold(None, |nulls, own| NullBuffer::union(nulls.as_ref(), own.some_nulls()));
+        let strict =
+            |result: Vector| Vector { nulls: NullBuffer::union(nulls.as_ref(), result.some_nulls()), ..result };
         let operands = || Operands { left: first.ints(), right: last.ints(), nulls: nulls.as_ref() };
-        let values = match self {
-            Self::Text(kernel) => return Ok(Vector { values: kernel.apply(first.strings()), nulls }),
-            Self::Time(kernel) => return kernel.apply(first),
+        let values = match *self {
+            Self::Text(ref kernel) => return kernel.apply(first.strings()).map(strict),
+            Self::Concat => return text::concat(arguments).map(strict),
+            Self::IntToText => return integer_text::print(first.ints()).map(strict),
+            Self::TextToInt(width) => integer_text::parse_all(first, width)?,
+            Self::Json(ref kernel) => return kernel.apply(first.strings()).map(strict),
+            Self::Extreme(wanted, ref order) => return Ok(extreme::among(arguments, wanted, order)),
+            Self::Time(ref kernel) => return kernel.apply(first),
+            Self::TimeArithmetic(ref kernel) => return kernel.apply(&operands()).map(strict),
+            Self::Epoch(kernel) => return kernel.apply(first).map(strict),
+            Self::TimeFormat(ref format) => return format.apply(first.ints()).map(strict),
+            Self::Math(kernel) => kernel.apply(&operands())?,
             Self::Int(operator, width) => numbers::integers(operator, width, &operands())?,
             Self::IntAbs(width) => {
                 operands().refuse(|value, _| value == width.min(), Error::IntegerOverflow(width))?;
@@ -96,6 +127,19 @@ struct Operands<'a> {
 impl Operands<'_> {
     fn map(&self, function: impl Fn(i64, i64) -> i64) -> Vec<i64> {
         simd::zip(self.left, self.right, function)
+    }
+
+    fn is_null(&self, row: usize) -> bool {
+        self.nulls.is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// `function` of the rows that are not NULL, one at a time.
+    fn try_map(&self, function: impl Fn(i64, i64) -> Result<i64>) -> Result<Vec<i64>> {
+        let mut results = vec![0; self.left.len()];
+        for (row, result) in results.iter_mut().enumerate().filter(|(row, _)| !self.is_null(*row)) {
+            *result = function(self.left[row], self.right[row])?;
+        }
+        Ok(results)
     }
 
     /// Fails with `error` if `is_wrong` holds for a row that is not NULL.

@@ -1,10 +1,15 @@
-//! Functions of strings. None can fail, so each runs once per dictionary entry.
+//! Functions of strings and constants. None can fail, so each runs once per dictionary entry.
 
-use doric_columns::{Strings, Values, numeric, simd};
+use doric_columns::{Strings, Vector, numeric, simd};
+use memchr::memmem::Finder;
+use regex::bytes::Regex;
 
-use crate::trim_padding;
+use super::Casing;
+use super::strings::{MAX_BYTES, rewrite, write_each};
+use crate::{Result, trim_padding};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// Whatever counts or trims characters takes UTF-8.
+#[derive(Debug, Clone)]
 pub enum TextKernel {
     ByteLength,
     Utf8Length,
@@ -12,13 +17,26 @@ pub enum TextKernel {
     TrimPadding,
     /// Bytes that are the same for just the `numeric`s of equal value.
     NumericCanonical,
-    AsciiLower,
-    AsciiUpper,
+    ChangeCase(Casing),
     /// At most `take` UTF-8 characters after the first `skip`.
     Utf8Slice {
         skip: usize,
         take: usize,
     },
+    /// The last characters.
+    Utf8Last(usize),
+    Utf8WithoutLast(usize),
+    /// Drops these characters from the start, and those from the end.
+    Trim(Vec<char>, Vec<char>),
+    /// Puts one string before and one after.
+    Enclose(Vec<u8>, Vec<u8>),
+    /// What is sought is not empty.
+    Replace(Box<Finder<'static>>, Vec<u8>),
+    /// The field with this number, from 1, or from -1 at the end. The separator is not empty.
+    SplitPart(Box<Finder<'static>>, i64),
+    /// The number of the character at which a string first occurs, or 0.
+    Position(Box<Finder<'static>>),
+    Matches(Regex),
 }
 
 #[inline(always)]
@@ -31,10 +49,42 @@ fn characters(string: &[u8], count: usize) -> usize {
     (0..string.len()).filter(|&at| starts_character(string[at])).nth(count).unwrap_or(string.len())
 }
 
+fn utf8_length(string: &[u8]) -> usize {
+    string.iter().filter(|&&byte| starts_character(byte)).count()
+}
+
+/// The string, parted before its last `count` characters.
+fn part_at_last(string: &[u8], count: usize) -> (&[u8], &[u8]) {
+    let starts = (0..string.len()).rev().filter(|&at| starts_character(string[at]));
+    string.split_at(starts.take(count).last().unwrap_or(string.len()))
+}
+
+/// What lies between the occurrences of a separator.
+fn fields<'a>(string: &'a [u8], separator: &'a Finder) -> impl Iterator<Item = &'a [u8]> {
+    let ends = separator.find_iter(string).chain([string.len()]);
+    ends.scan(0, |start, end| Some(&string[std::mem::replace(start, end + separator.needle().len())..end]))
+}
+
+fn field<'a>(string: &'a [u8], separator: &'a Finder, number: i64) -> Option<&'a [u8]> {
+    let index = if number > 0 { number - 1 } else { fields(string, separator).count() as i64 + number };
+    fields(string, separator).nth(index.try_into().ok()?)
+}
+
+fn replace(string: &[u8], sought: &Finder, with: &[u8], out: &mut Vec<u8>) {
+    let start = out.len();
+    for (index, field) in fields(string, sought).enumerate() {
+        out.extend_from_slice(if index == 0 { &[] } else { with });
+        out.extend_from_slice(field);
+        if out.len() - start > MAX_BYTES {
+            return;
+        }
+    }
+}
+
 fn utf8_lengths(strings: &Strings) -> Vec<i64> {
     let offsets = strings.entries.value_offsets();
     if offsets.len() > strings.rows() + 1 {
-        return strings.map(|string| string.iter().filter(|&&byte| starts_character(byte)).count() as i64);
+        return strings.map(|string| utf8_length(string) as i64);
     }
     // One pass over all the bytes marks the characters. An entry's length is then a difference of two counts.
     let bytes = &strings.entries.value_data()[offsets[0] as usize..offsets[offsets.len() - 1] as usize];
@@ -51,30 +101,49 @@ fn utf8_lengths(strings: &Strings) -> Vec<i64> {
     strings.codes.as_ref().map(|codes| simd::gather(&lengths, codes)).unwrap_or(lengths)
 }
 
-/// New strings, with the same codes if rows share entries.
-fn rewrite(strings: &Strings, function: impl Fn(&[u8], &mut Vec<u8>)) -> Values {
-    let shared = strings.shared_codes().is_some();
-    let count = if shared { strings.entries.value_offsets().len() - 1 } else { strings.rows() };
-    let (mut offsets, mut bytes) = (vec![0], Vec::new());
-    offsets.extend((0..count).map(|index| {
-        function(if shared { strings.entry(index) } else { strings.get(index) }, &mut bytes);
-        bytes.len() as i64
-    }));
-    Values::Bytes(Strings { codes: strings.codes.clone().filter(|_| shared), ..Strings::new(offsets, bytes) })
+pub(super) fn concat(arguments: &[Vector]) -> Result<Vector> {
+    let pieces: Vec<&Strings> = arguments.iter().map(Vector::strings).collect();
+    write_each(arguments[0].rows(), |row, out| {
+        pieces.iter().for_each(|piece| out.extend_from_slice(piece.get(row)));
+        Ok(true)
+    })
+}
+
+/// A part of each string.
+fn cut(strings: &Strings, part: impl Fn(&[u8]) -> &[u8]) -> Result<Vector> {
+    rewrite(strings, |string, out| out.extend_from_slice(part(string)))
 }
 
 impl TextKernel {
-    pub(super) fn apply(self, strings: &Strings) -> Values {
+    pub(super) fn apply(&self, strings: &Strings) -> Result<Vector> {
+        let ints = |values| Ok(Vector::from_ints(values, None));
         match self {
-            Self::ByteLength => Values::Int(strings.map(|string| string.len() as i64).into()),
-            Self::Utf8Length => Values::Int(utf8_lengths(strings).into()),
-            Self::TrimPadding => rewrite(strings, |string, out| out.extend_from_slice(trim_padding(string))),
+            Self::ByteLength => ints(strings.map(|string| string.len() as i64)),
+            Self::Utf8Length => ints(utf8_lengths(strings)),
+            Self::Position(sought) => {
+                ints(strings.map(|string| sought.find(string).map_or(0, |at| utf8_length(&string[..at]) as i64 + 1)))
+            }
+            Self::Matches(regex) => ints(strings.map(|string| regex.is_match(string).into())),
+            Self::TrimPadding => cut(strings, trim_padding),
             Self::NumericCanonical => rewrite(strings, numeric::write_canonical),
-            Self::AsciiLower => rewrite(strings, |string, out| out.extend(string.iter().map(u8::to_ascii_lowercase))),
-            Self::AsciiUpper => rewrite(strings, |string, out| out.extend(string.iter().map(u8::to_ascii_uppercase))),
-            Self::Utf8Slice { skip, take } => rewrite(strings, |string, out| {
-                let rest = &string[characters(string, skip)..];
-                out.extend_from_slice(if take >= rest.len() { rest } else { &rest[..characters(rest, take)] });
+            Self::ChangeCase(casing) => casing.apply(strings),
+            Self::Utf8Slice { skip, take } => cut(strings, |string| {
+                let rest = &string[characters(string, *skip)..];
+                if *take >= rest.len() { rest } else { &rest[..characters(rest, *take)] }
+            }),
+            Self::Utf8Last(count) => cut(strings, |string| part_at_last(string, *count).1),
+            Self::Utf8WithoutLast(count) => cut(strings, |string| part_at_last(string, *count).0),
+            Self::Trim(leading, trailing) => cut(strings, |string| {
+                str::from_utf8(string).map_or(string, |text| {
+                    text.trim_start_matches(&leading[..]).trim_end_matches(&trailing[..]).as_bytes()
+                })
+            }),
+            Self::Enclose(before, after) => rewrite(strings, |string, out| {
+                [before, string, after].into_iter().for_each(|piece: &[u8]| out.extend_from_slice(piece));
+            }),
+            Self::Replace(sought, with) => rewrite(strings, |string, out| replace(string, sought, with, out)),
+            Self::SplitPart(separator, number) => rewrite(strings, |string, out| {
+                out.extend_from_slice(field(string, separator, *number).unwrap_or_default());
             }),
         }
     }
