@@ -1,13 +1,9 @@
 //! LIKE patterns, for UTF-8 and single-byte encodings under deterministic collations.
 
-use std::cmp::Reverse;
-
 use doric_columns::{Strings, key, simd};
 use memchr::memmem::Finder;
 
 use super::kernels::starts_character;
-
-const SAMPLE_BYTES: usize = 8192;
 
 #[derive(Debug, Clone)]
 pub struct Pattern {
@@ -94,27 +90,34 @@ impl Pattern {
         between.and_then(|rest| middle.iter().try_fold(rest, |rest, piece| self.skip_past(piece, rest))).is_some()
     }
 
-    /// The literal that occurs least often near the start of `bytes`, and of those the longest.
-    fn rarest(&self, bytes: &[u8]) -> Option<&Finder<'static>> {
-        let sample = &bytes[..bytes.len().min(SAMPLE_BYTES)];
-        let literals = self.pieces.iter().flat_map(|piece| &piece.0).filter(|literal| literal.needle().len() > 1);
-        literals.min_by_key(|literal| (literal.find_iter(sample).count(), Reverse(literal.needle().len())))
-    }
-
-    /// Whether each row matches. One pass over all the bytes finds the few entries that are worth matching.
+    /// Whether each row matches. Searches run across all the bytes, and so skip the entries that lack any literal.
     pub(super) fn test(&self, strings: &Strings) -> Vec<bool> {
+        let literals: Vec<&Finder> =
+            self.pieces.iter().flat_map(|piece| &piece.0).filter(|literal| !literal.needle().is_empty()).collect();
         let offsets = strings.entries.value_offsets();
         let entries = offsets.len() - 1;
-        let bytes = &strings.entries.value_data()[..offsets[entries] as usize];
-        let is_worthwhile = self.prefix().is_empty() && entries <= strings.rows() * 4;
-        let Some(literal) = is_worthwhile.then(|| self.rarest(&bytes[offsets[0] as usize..])).flatten() else {
+        let is_selective = literals.iter().any(|literal| literal.needle().len() > 1);
+        if !is_selective || !self.prefix().is_empty() || entries > strings.rows() * 4 {
             return strings.map(|string| self.matches(string));
-        };
+        }
+        let bytes = &strings.entries.value_data()[..offsets[entries] as usize];
+        let is_open_ended = self.pieces[self.pieces.len() - 1].0[0].needle().is_empty();
+        let is_only_literals = is_open_ended && self.pieces.iter().all(|piece| piece.0.len() == 1);
         let (mut matched, mut entry) = (vec![false; entries], 0);
-        while let Some(found) = literal.find(&bytes[offsets[entry] as usize..]) {
-            let at = offsets[entry] + found as i64;
-            entry = key::gallop(entry..entries, |entry| offsets[entry + 1] <= at);
-            matched[entry] = self.matches(strings.entry(entry));
+        'entries: loop {
+            let mut at = offsets[entry];
+            for (index, literal) in literals.iter().enumerate() {
+                let Some(found) = literal.find(&bytes[at as usize..]) else { break 'entries };
+                let start = at + found as i64;
+                at = start + literal.needle().len() as i64;
+                if at > offsets[entry + 1] {
+                    entry = key::gallop(entry..entries, |entry| offsets[entry + 1] < at);
+                    if index > 0 || start < offsets[entry] {
+                        continue 'entries;
+                    }
+                }
+            }
+            matched[entry] = is_only_literals || self.matches(strings.entry(entry));
             entry += 1;
         }
         strings.codes.as_ref().map(|codes| simd::gather(&matched, codes)).unwrap_or(matched)
@@ -146,7 +149,7 @@ mod tests {
             |parts: &[&str]| -> String { (0..random.usize(..7)).map(|_| parts[random.usize(..parts.len())]).collect() };
         let texts: Vec<String> = (0..300).map(|_| word(&["a", "b", "é", "語", "%"])).collect();
         let vector = Vector::from_values(Kind::Bytes, texts.iter().map(|text| Value::Bytes(text.as_bytes())));
-        for _ in 0..1000 {
+        for _ in 0..5000 {
             let pattern = word(&["a", "ab", "é", "%", "%", "_", "\\%"]);
             let chars = |text: &str| text.chars().collect::<Vec<_>>();
             let expected: Vec<bool> = texts.iter().map(|text| by_definition(&chars(&pattern), &chars(text))).collect();
