@@ -204,6 +204,12 @@ def test_functions(reader: Twin) -> None:
         *("replace(s, 'aa', 'é')", "replace(s, ',', '')", "strpos(s, 'a')", "position('é' IN s)"),
         *(f"split_part(s, '{by}', {n})" for by in (",", "aa") for n in (-5, -2, -1, 1, 2, 4, 5)),
         *("starts_with(s, 'a%')", "s ^@ ''", "starts_with(s, 'é')", "length(c)", "octet_length(c)"),
+        *(
+            "substr(s, strpos(s, ',') + 1)",
+            "substr(s, id % 7 - 3, length(other))",
+            "substr(s, 0, 2)",
+        ),
+        *("substr(s, -2147483648)", "substr(s, length(other), 2147483647)", "substr(s, 1, id - 3)"),
         *("s::varchar(2)", "wide::varchar(3)", "s || other LIKE '%special%requests%'"),
         *("s NOT LIKE '%a%,%c'", "s LIKE '%re%s_e%'", "s LIKE ANY (ARRAY['a%', '%é'])"),
     )

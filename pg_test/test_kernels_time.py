@@ -124,7 +124,15 @@ def test_fields_without_a_zone(reader: Twin) -> None:
 def test_arithmetic(reader: Twin) -> None:
     assert_kernels(
         reader,
-        *("d + n", "d - n", "7 + d", "d - d2", "d - 2000000"),
+        *(
+            "d + n",
+            "d - n",
+            "7 + d",
+            "d - d2",
+            "d - 2000000",
+            "ts - ts2 > '1 hour'",
+            "ts - ts2 <= ts2 - ts",
+        ),
         *("extract(epoch FROM ts - ts2)", "date_part('epoch', ts - ts2)"),
         *("date_part('epoch', tz - tz)", "d < ts2", "ts2 = d", "d >= d2 + interval '1 day'"),
         *(f"{time} + interval '{span}'" for span in INTERVALS[:4] for time in ("ts", "d")),
@@ -133,10 +141,11 @@ def test_arithmetic(reader: Twin) -> None:
     )
 
 
-def test_epoch_of_intervals(twin: Twin) -> None:
+def test_intervals(twin: Twin) -> None:
     spans = literals(*INTERVALS, "infinity", "-infinity", "-178000000 years -1 mon 0.000001 sec")
     load(twin, "span interval", f"SELECT span::interval FROM {spans} AS span")
     assert_kernels(twin, "extract(epoch FROM span)", "date_part('epoch', span)")
+    assert_kernels(twin, "span = '30 days'", "span < '24 hours'", "span NOT IN ('24 hours', NULL)")
 
 
 def test_formats(reader: Twin) -> None:

@@ -94,6 +94,7 @@ fn raise(error: Error, contents: &Contents) -> ! {
                 Fault::DatetimeOverflow => Code::ERRCODE_DATETIME_FIELD_OVERFLOW,
                 Fault::NumberOutOfRange => Code::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
                 Fault::InvalidText => Code::ERRCODE_INVALID_TEXT_REPRESENTATION,
+                Fault::InvalidSubstring => Code::ERRCODE_SUBSTRING_ERROR,
                 Fault::InvalidPower => Code::ERRCODE_INVALID_ARGUMENT_FOR_POWER_FUNCTION,
                 Fault::InvalidLogarithm => Code::ERRCODE_INVALID_ARGUMENT_FOR_LOG,
                 Fault::TooLong => Code::ERRCODE_PROGRAM_LIMIT_EXCEEDED,

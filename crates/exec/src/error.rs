@@ -25,6 +25,7 @@ pub enum Fault {
     DatetimeOverflow,
     NumberOutOfRange,
     InvalidText,
+    InvalidSubstring,
     InvalidPower,
     InvalidLogarithm,
     TooLong,

@@ -1,7 +1,7 @@
 //! Comparisons. One with a constant becomes a range or a set, which bounds and encoded data can answer.
 
 use doric_columns::{Kind, Scalar, Value, float, numeric};
-use doric_exec::expr::{Accepts, Expr, Kernel, TextKernel, TimeKernel};
+use doric_exec::expr::{Accepts, Expr, Interval, Kernel, TextKernel, TimeKernel};
 use doric_exec::{Order, trim_padding};
 use pgrx::pg_sys::{self, BPCHAROID, DATEOID, INT2OID, INT4OID, INT8OID, NUMERICOID, TIMESTAMPOID, TIMESTAMPTZOID};
 
@@ -149,6 +149,19 @@ fn padded(value: Typed, length: usize) -> Typed {
     value.constant(Scalar::Bytes(bytes.into()))
 }
 
+/// An interval as a `bytea` that compares alike.
+fn interval_key(value: Typed) -> Typed {
+    let (result, mut key) = (Typed::of_type(Type::plain(pg_sys::BYTEAOID)), Vec::new());
+    match value.value() {
+        Some(Value::Bytes(bytes)) => {
+            Interval::write_key(bytes, &mut key);
+            result.constant(Scalar::Bytes(key.into()))
+        }
+        Some(_) => result,
+        None => Typed { expr: value.through(Kernel::IntervalKey), ..result },
+    }
+}
+
 /// A date that meets a timestamp becomes one.
 fn comparable(value: Typed, other: pg_sys::Oid) -> Typed {
     match (value.oid(), other) {
@@ -192,6 +205,7 @@ impl Comparison {
         match self.length {
             Some(length) => padded(operand, length),
             None if self.pads => without_padding(operand),
+            None if operand.oid() == pg_sys::INTERVALOID => interval_key(operand),
             None => operand,
         }
     }

@@ -54,6 +54,8 @@ pub(super) fn compile(call: &Call) -> Option<Expr> {
         ("length" | "char_length" | "character_length", [], BPCHAROID) => {
             apply(&without_padding(value.clone()), TextKernel::Utf8Length)
         }
+        ("substr" | "substring", [start, ..], TEXTOID | VARCHAROID) if start.oid() == INT4OID => of_utf8(call, rest)
+            .map_or_else(|| Some(of_all(Kernel::Substring, call.arguments)), |kernel| apply(value, kernel)),
         (.., TEXTOID | VARCHAROID) => apply(value, of_utf8(call, rest)?),
         _ => None,
     }

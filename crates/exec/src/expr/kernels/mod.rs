@@ -53,6 +53,10 @@ pub enum Kernel {
     TimeFormat(TimeFormat),
     Text(TextKernel),
     Concat,
+    /// With a start, and perhaps a length, that vary from row to row.
+    Substring,
+    /// Bytes that order intervals by their length.
+    IntervalKey,
     IntToText,
     TextToInt(Width),
     Math(MathKernel),
@@ -65,7 +69,7 @@ impl Kernel {
     pub fn can_fail(&self) -> bool {
         match self {
             Self::Int(..) | Self::IntAbs(_) | Self::Narrow(_) | Self::Float { .. } => true,
-            Self::TimeArithmetic(_) | Self::TextToInt(_) => true,
+            Self::TimeArithmetic(_) | Self::TextToInt(_) | Self::Substring => true,
             Self::Time(kernel) => kernel.can_fail(),
             Self::Math(kernel) => kernel.can_fail(),
             _ => false,
@@ -81,6 +85,8 @@ impl Kernel {
         let values = match *self {
             Self::Text(ref kernel) => return kernel.apply(first.strings()).map(strict),
             Self::Concat => return text::concat(arguments).map(strict),
+            Self::Substring => return text::substring(arguments).map(strict),
+            Self::IntervalKey => return strings::rewrite(first.strings(), Interval::write_key).map(strict),
             Self::IntToText => return integer_text::print(first.ints()).map(strict),
             Self::TextToInt(width) => integer_text::parse_all(first, width)?,
             Self::Json(ref kernel) => return kernel.apply(first.strings()).map(strict),

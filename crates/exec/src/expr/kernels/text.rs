@@ -1,4 +1,4 @@
-//! Functions of strings and constants. None can fail, so each runs once per dictionary entry.
+//! Functions of strings. Those of one string and constants cannot fail, so they run once per dictionary entry.
 
 use doric_columns::{Strings, Vector, numeric, simd};
 use memchr::memmem::Finder;
@@ -6,7 +6,7 @@ use regex::bytes::Regex;
 
 use super::Casing;
 use super::strings::{MAX_BYTES, rewrite, write_each};
-use crate::{Result, trim_padding};
+use crate::{Fault, Result, trim_padding};
 
 /// Whatever counts or trims characters takes UTF-8.
 #[derive(Debug, Clone)]
@@ -47,6 +47,11 @@ pub fn starts_character(byte: u8) -> bool {
 /// The bytes in the first `count` characters.
 fn characters(string: &[u8], count: usize) -> usize {
     (0..string.len()).filter(|&at| starts_character(string[at])).nth(count).unwrap_or(string.len())
+}
+
+fn slice(string: &[u8], skip: usize, take: usize) -> &[u8] {
+    let rest = &string[characters(string, skip)..];
+    if take >= rest.len() { rest } else { &rest[..characters(rest, take)] }
 }
 
 fn utf8_length(string: &[u8]) -> usize {
@@ -109,6 +114,22 @@ pub(super) fn concat(arguments: &[Vector]) -> Result<Vector> {
     })
 }
 
+pub(super) fn substring(arguments: &[Vector]) -> Result<Vector> {
+    let (strings, starts, lengths) = (arguments[0].strings(), arguments[1].ints(), arguments.get(2).map(Vector::ints));
+    write_each(strings.rows(), |row, out| {
+        if arguments.iter().any(|argument| argument.is_null(row)) {
+            return Ok(false);
+        }
+        let (start, length) = (starts[row] - 1, lengths.map_or(i64::MAX, |lengths| lengths[row]));
+        if length < 0 {
+            return Err(Fault::InvalidSubstring.saying("negative substring length not allowed"));
+        }
+        // Positions before the first character count toward the length.
+        out.extend_from_slice(slice(strings.get(row), start.max(0) as usize, (length + start.min(0)).max(0) as usize));
+        Ok(true)
+    })
+}
+
 /// A part of each string.
 fn cut(strings: &Strings, part: impl Fn(&[u8]) -> &[u8]) -> Result<Vector> {
     rewrite(strings, |string, out| out.extend_from_slice(part(string)))
@@ -127,10 +148,7 @@ impl TextKernel {
             Self::TrimPadding => cut(strings, trim_padding),
             Self::NumericCanonical => rewrite(strings, numeric::write_canonical),
             Self::ChangeCase(casing) => casing.apply(strings),
-            Self::Utf8Slice { skip, take } => cut(strings, |string| {
-                let rest = &string[characters(string, *skip)..];
-                if *take >= rest.len() { rest } else { &rest[..characters(rest, *take)] }
-            }),
+            Self::Utf8Slice { skip, take } => cut(strings, |string| slice(string, *skip, *take)),
             Self::Utf8Last(count) => cut(strings, |string| part_at_last(string, *count).1),
             Self::Utf8WithoutLast(count) => cut(strings, |string| part_at_last(string, *count).0),
             Self::Trim(leading, trailing) => cut(strings, |string| {

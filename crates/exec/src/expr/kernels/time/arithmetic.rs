@@ -53,6 +53,13 @@ impl Interval {
         out.extend(self.months.to_le_bytes());
     }
 
+    /// Appends bytes that compare as the stored interval does, with 30 days to a month.
+    pub fn write_key(bytes: &[u8], out: &mut Vec<u8>) {
+        let length =
+            |own: Self| (30 * i128::from(own.months) + i128::from(own.days)) * i128::from(DAY) + i128::from(own.time);
+        out.extend((Self::read(bytes).map_or(0, length) ^ i128::MIN).to_be_bytes());
+    }
+
     pub fn finite(self) -> Option<Self> {
         (!Self::INFINITIES.contains(&self)).then_some(self)
     }
