@@ -5,9 +5,17 @@ from dataclasses import dataclass
 
 SCAN = "Custom Scan (DoricScan)"
 AGGREGATE = "Custom Scan (DoricAggregate)"
+JOIN = "Custom Scan (DoricJoin)"
+WINDOW = "Custom Scan (DoricWindow)"
+SORT = "Custom Scan (DoricSort)"
+TOP_N_NODE = "Custom Scan (DoricTopN)"
 INSERT = "Custom Scan (DoricInsert)"
 ANY_DORIC_NODE = "Custom Scan (Doric"
 TOP_N = "Top-N"
+SPILLED = "Spilled"
+NOT_VECTORIZED = "Not Vectorized"
+
+_ROW_JOIN = re.compile(r"(?:Hash|Merge) (?:\w+ )*Join|Nested Loop")
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,17 @@ class Plan:
     def assert_has(self, *fragments: str) -> None:
         for fragment in fragments:
             assert fragment in self, f"no {fragment} in the plan\n{self.text}"
+
+    @property
+    def row_joins(self) -> list[str]:
+        """The joins that PostgreSQL's executor runs."""
+        return _ROW_JOIN.findall(self.text)
+
+    def shortfalls(self, *nodes: str) -> list[str]:
+        """What shows that the work was not all done by doric, with these nodes among others."""
+        missing = [f"no {node}" for node in nodes if node not in self]
+        fallbacks = [NOT_VECTORIZED] if NOT_VECTORIZED in self else []
+        return [*missing, *self.row_joins, *fallbacks]
 
     def counter(self, name: str) -> int:
         """The value of one of EXPLAIN ANALYZE's counters, which is 0 where it is left out."""

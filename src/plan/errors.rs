@@ -1,6 +1,6 @@
 //! Raises what has stopped the executor as the error that PostgreSQL itself would raise.
 
-use doric_exec::Error;
+use doric_exec::{Error, Fault};
 use doric_exec::expr::Width;
 
 use crate::pg::error::{Code, report};
@@ -43,6 +43,18 @@ pub fn raise(error: Error) -> ! {
         Error::DateOutOfTimestampRange => {
             report(Code::ERRCODE_DATETIME_FIELD_OVERFLOW, "date out of range for timestamp")
         }
+        Error::Function(fault, message) => report(
+            match fault {
+                Fault::DatetimeOverflow => Code::ERRCODE_DATETIME_FIELD_OVERFLOW,
+                Fault::NumberOutOfRange => Code::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE,
+                Fault::InvalidText => Code::ERRCODE_INVALID_TEXT_REPRESENTATION,
+                Fault::InvalidSubstring => Code::ERRCODE_SUBSTRING_ERROR,
+                Fault::InvalidPower => Code::ERRCODE_INVALID_ARGUMENT_FOR_POWER_FUNCTION,
+                Fault::InvalidLogarithm => Code::ERRCODE_INVALID_ARGUMENT_FOR_LOG,
+                Fault::TooLong => Code::ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+            },
+            message,
+        ),
         Error::SpillLimit(bytes) => report(
             Code::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
             format!("temporary file size exceeds \"temp_file_limit\" ({}kB)", bytes / 1024),

@@ -34,7 +34,7 @@ pub fn parts(operator: PlanNode) -> (Vec<PlanNode>, Vec<PlanNode>) {
     pending.reverse();
     while let Some(child) = pending.pop() {
         let inner = child.unwrapped();
-        let is_plain = child.plan.initPlan.is_null() && child.state.is_none_or(|state| state.subPlan.is_null());
+        let is_plain = child.plan().initPlan.is_null() && child.state().is_none_or(|state| state.subPlan.is_null());
         let is_hidden = match Operator::of(child) {
             Some(Operator::Join) => {
                 is_inner_join(own) && is_inner_join(inner) && child.cast().is_some_and(|own| Notes::of(own).is_whole)

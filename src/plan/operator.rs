@@ -231,7 +231,7 @@ unsafe extern "C-unwind" fn begin(state: *mut pg_sys::CustomScanState, estate: *
     // SAFETY: `create` made the state, and the executor has initialised its base.
     guard(|| unsafe {
         let (own, node) = (&mut *state.cast::<State>(), PlanNode::started(state.cast()));
-        own.wrapped = pg_sys::ExecInitNode(node.plan.lefttree, estate, flags);
+        own.wrapped = pg_sys::ExecInitNode(node.plan().lefttree, estate, flags);
         let has = |flag: u32| flags.cast_unsigned() & flag != 0;
         let moves_back = has(pg_sys::EXEC_FLAG_BACKWARD | pg_sys::EXEC_FLAG_MARK);
         own.running = memory::tie_to_context(Running {
@@ -245,7 +245,7 @@ unsafe extern "C-unwind" fn begin(state: *mut pg_sys::CustomScanState, estate: *
         });
         let (hidden, shown) = explain::parts(node);
         own.base.custom_ps = node::list(shown.into_iter().map(PlanNode::raw_state));
-        for inner in hidden.into_iter().filter_map(|own| own.state) {
+        for inner in hidden.into_iter().filter_map(PlanNode::state) {
             own.base.ss.ps.subPlan = pg_sys::list_concat(own.base.ss.ps.subPlan, inner.subPlan);
         }
     })

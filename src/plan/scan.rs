@@ -71,7 +71,7 @@ impl TableScan {
     /// `None` unless the node is a scan of ours that has been started.
     pub fn of(node: PlanNode) -> Option<&'static Self> {
         // SAFETY: `begin` has completed the state of such a node.
-        node.state.filter(|_| is_scan(node)).map(|_| unsafe { &*(*node.raw_state().cast::<State>()).table })
+        node.state().filter(|_| is_scan(node)).map(|_| unsafe { &*(*node.raw_state().cast::<State>()).table })
     }
 
     pub fn table(&self) -> Relation {
@@ -123,7 +123,7 @@ impl OwnRows {
     #[cold]
     fn start(&self) -> Execution {
         let scan = TableScan::of(self.node).expect("the scan has been started");
-        let numbers = super::columns_read(self.node.plan);
+        let numbers = super::columns_read(self.node.plan());
         let columns =
             scan.table().descriptor().columns().filter(|own| numbers.contains(&own.number()) || numbers.contains(&0));
         let wanted: Vec<_> = columns.map(|own| (own.number(), own.data_type())).collect();

@@ -7,8 +7,9 @@ use crate::pg::node::{self, Node, Tagged};
 /// Valid for as long as the plan, and the executor's state, are.
 #[derive(Clone, Copy)]
 pub struct PlanNode {
-    pub plan: &'static pg_sys::Plan,
-    pub state: Option<&'static pg_sys::PlanState>,
+    plan: *mut pg_sys::Plan,
+    /// Null while planning.
+    state: *mut pg_sys::PlanState,
 }
 
 /// One key of a Sort.
@@ -55,33 +56,45 @@ pub fn sort_columns(sort: &pg_sys::Sort) -> Vec<SortColumn> {
 impl PlanNode {
     /// # Safety
     /// `plan` is a node of a plan, which outlives the result.
-    pub unsafe fn planned(plan: *const pg_sys::Plan) -> Self {
-        // SAFETY: the caller's promise.
-        Self { plan: unsafe { &*plan }, state: None }
+    pub unsafe fn planned(plan: *mut pg_sys::Plan) -> Self {
+        Self { plan, state: std::ptr::null_mut() }
     }
 
     /// # Safety
     /// `state` is an initialised node of the executor, which outlives the result.
-    pub unsafe fn started(state: *const pg_sys::PlanState) -> Self {
+    pub unsafe fn started(state: *mut pg_sys::PlanState) -> Self {
         // SAFETY: the caller's promise.
-        unsafe { Self { plan: &*(*state).plan, state: Some(&*state) } }
+        Self { plan: unsafe { (*state).plan }, state }
+    }
+
+    pub fn without_state(self) -> Self {
+        Self { state: std::ptr::null_mut(), ..self }
+    }
+
+    pub fn plan(self) -> &'static pg_sys::Plan {
+        // SAFETY: the constructors' promises.
+        unsafe { &*self.raw_plan() }
+    }
+
+    pub fn state(self) -> Option<&'static pg_sys::PlanState> {
+        // SAFETY: the constructors' promises.
+        unsafe { self.raw_state().as_ref() }
     }
 
     pub fn raw_plan(self) -> *mut pg_sys::Plan {
-        std::ptr::from_ref(self.plan).cast_mut()
+        self.plan
     }
 
-    /// Null while planning.
     pub fn raw_state(self) -> *mut pg_sys::PlanState {
-        self.state.map_or(std::ptr::null_mut(), |state| std::ptr::from_ref(state).cast_mut())
+        self.state
     }
 
     pub fn tag(self) -> NodeTag {
-        self.plan.type_
+        self.plan().type_
     }
 
     pub fn cast<T: Tagged>(self) -> Option<&'static T> {
-        Node::of(self.plan).cast()
+        Node::of(self.plan()).cast()
     }
 
     pub fn as_join(self) -> Option<&'static pg_sys::Join> {
@@ -101,11 +114,11 @@ impl PlanNode {
     }
 
     pub fn targets(self) -> Vec<Node> {
-        node::items::<pg_sys::TargetEntry>(self.plan.targetlist).iter().map(|own| Node::of(own.expr)).collect()
+        node::items::<pg_sys::TargetEntry>(self.plan().targetlist).iter().map(|own| Node::of(own.expr)).collect()
     }
 
     pub fn conditions(self) -> Vec<Node> {
-        node::nodes(self.plan.qual)
+        node::nodes(self.plan().qual)
     }
 
     /// The nodes of one type in its targets and conditions, once each.
@@ -143,7 +156,7 @@ impl PlanNode {
         let state = self.raw_state();
         // SAFETY: a node's state has the type that goes with its tag, and its children last as long as it does.
         unsafe {
-            let states = match (self.state, self.tag()) {
+            let states = match (self.state(), self.tag()) {
                 (None, _) => return self.child_places().into_iter().map(|place| Self::planned(*place)).collect(),
                 (_, NodeTag::T_Append) => {
                     let own = &*state.cast::<pg_sys::AppendState>();
@@ -184,7 +197,7 @@ impl PlanNode {
 
     /// Passes changed parameters down a level, as the executor does before it asks a node for a row.
     pub fn refresh(self) {
-        if self.state.is_some_and(|state| !state.chgParam.is_null()) {
+        if self.state().is_some_and(|state| !state.chgParam.is_null()) {
             self.rescan();
         }
     }
@@ -197,7 +210,7 @@ impl PlanNode {
     /// Nodes keep what they allocate for the whole query.
     pub fn in_query_memory<R>(self, work: impl FnOnce() -> R) -> R {
         // SAFETY: the node has been started, so the executor has that memory.
-        unsafe { crate::pg::memory::Context::from_raw((*self.state.expect("the plan is running").state).es_query_cxt) }
+        unsafe { crate::pg::memory::Context::from_raw((*self.state().expect("the plan is running").state).es_query_cxt) }
             .run(work)
     }
 }

@@ -35,7 +35,7 @@ use doric_columns::mask::Mask;
 use doric_columns::segment::Header;
 use doric_columns::{Batch, Kind, Part, Vector};
 
-pub use error::{Error, Result};
+pub use error::{Error, Fault, Result};
 pub use memory::Memory;
 pub use order::{Collator, Order, trim_padding};
 pub use plan::{Plan, Subquery};

@@ -3,11 +3,19 @@
 //! Invariant: the kind of a result depends only on the expression and its columns, never on a parameter's value or a
 //! setting. So what compiled when the plan was made compiles whenever it runs.
 
+mod call;
 mod comparison;
 mod conditional;
 mod decimal;
 mod functions;
 mod hosts;
+mod jsonb;
+mod math;
+mod membership;
+mod patterns;
+mod regular;
+mod text;
+mod time;
 
 use doric_columns::{Kind, Scalar, Value, numeric};
 use doric_exec::expr::Expr;
@@ -283,6 +291,9 @@ impl Compiler {
         }
         if let Some(call) = node.cast::<pg_sys::ScalarArrayOpExpr>() {
             return self.membership(scope, call).map(Typed::boolean);
+        }
+        if let Some(cast) = node.cast::<pg_sys::CoerceViaIO>() {
+            return Some(Typed::new(text::cast(&self.compile(scope, Node::of(cast.arg))?, data_type.oid)?, data_type));
         }
         self.conditional(scope, node)
     }

@@ -128,7 +128,7 @@ impl Translator<'_> {
                 return Err("a volatile function in an aggregate".into());
             }
             results.push(
-                self.blocking(|own| aggregates.aggregate(&mut own.compiler, &input, call, child.plan.plan_rows))?,
+                self.blocking(|own| aggregates.aggregate(&mut own.compiler, &input, call, child.plan().plan_rows))?,
             );
         }
         let place = |at: &usize| keys.iter().position(|key| key.at == *at);

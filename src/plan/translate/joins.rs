@@ -10,6 +10,16 @@ use crate::pg::node::{self, Node};
 use crate::plan::compile::{Row, Typed};
 use crate::plan::tree::PlanNode;
 
+/// A semi join passes on a column of its hidden side only to be compared, so the key that it equals can stand in.
+fn stand_in(hidden: Typed, keys: &[Expr]) -> Option<Typed> {
+    let other_side = |key: &Expr| {
+        let Expr::Compare { operands, .. } = key else { return None };
+        let at = operands.iter().position(|own| own.as_column() == Some(hidden.column()))?;
+        Some(operands[1 - at].clone())
+    };
+    Some(Typed { expr: keys.iter().find_map(other_side)?, ..hidden })
+}
+
 impl Translator<'_> {
     pub(super) fn join(&mut self, node: PlanNode, is_ordered: bool) -> Outcome<Translated> {
         let join = node.as_join().expect("the operator stands for a join");
@@ -43,7 +53,7 @@ impl Translator<'_> {
         }
         let absent = if is_reversed { &mut row.outer } else { &mut row.inner };
         match kind {
-            JoinKind::Semi => absent.clear(),
+            JoinKind::Semi => absent.iter_mut().for_each(|own| *own = own.take().and_then(|own| stand_in(own, &conditions[..keys]))),
             JoinKind::Anti => {
                 absent.iter_mut().flatten().for_each(|own| *own = Typed::constant(own.clone(), Scalar::Null))
             }

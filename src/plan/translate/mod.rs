@@ -70,7 +70,7 @@ impl<'a> Translator<'a> {
     /// Whether one of our nodes can be translated. If so, the expressions in it that PostgreSQL would evaluate.
     pub fn try_out(statement: &'a pg_sys::PlannedStmt, node: PlanNode) -> Outcome<Vec<Node>> {
         let mut translator = Self::new(statement, None, true);
-        let node = PlanNode { state: None, ..node };
+        let node = node.without_state();
         if scan::is_scan(node) { translator.scan(node, &[], false) } else { translator.root(node) }?;
         Ok(translator.compiler.hosts.expressions())
     }
@@ -99,7 +99,7 @@ impl<'a> Translator<'a> {
     fn input(&mut self, node: PlanNode, is_ordered: bool) -> Outcome<Translated> {
         // SAFETY: it only reads backend state.
         unsafe { pg_sys::check_stack_depth() };
-        if node.state.is_none() && self.subquery_depth == 0 {
+        if node.state().is_none() && self.subquery_depth == 0 {
             return self.fetched(node);
         }
         node.refresh();
@@ -131,7 +131,7 @@ impl<'a> Translator<'a> {
 
     /// Under EXPLAIN ANALYZE, counts rows for a node that will not run by itself.
     fn counted(&mut self, node: PlanNode, rows: Translated) -> Translated {
-        if node.state.is_none_or(|state| state.instrument.is_null()) {
+        if node.state().is_none_or(|state| state.instrument.is_null()) {
             return rows;
         }
         let counters = Arc::<Counters>::default();
@@ -154,7 +154,7 @@ impl<'a> Translator<'a> {
         let columns = self.declared_columns(node);
         let input = self.links.add_input(node, columns.iter().map(|own| own.codec).collect());
         Ok(Translated {
-            plan: Plan::fetch(input, columns.iter().map(Typed::column).collect(), node.plan.plan_rows),
+            plan: Plan::fetch(input, columns.iter().map(Typed::column).collect(), node.plan().plan_rows),
             columns,
         })
     }
@@ -216,7 +216,7 @@ impl<'a> Translator<'a> {
             }
             // A closed gate may be all that hides the rows below it, so nothing may be evaluated on them.
             let is_open = |own: Node| self.compiler.evaluate_now(own) == doric_columns::Scalar::Int(1);
-            if node.state.is_some() && !node::nodes(gate.pointer()).into_iter().all(is_open) {
+            if node.state().is_some() && !node::nodes(gate.pointer()).into_iter().all(is_open) {
                 let columns = self.declared_columns(node);
                 return Ok(Translated {
                     plan: Plan::union(columns.iter().map(Typed::column).collect(), Vec::new()),

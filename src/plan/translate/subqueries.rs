@@ -3,6 +3,8 @@
 //! A subquery then meets rows that PostgreSQL would not have given it. An error from a kernel hands the query back to
 //! PostgreSQL. One from PostgreSQL itself cannot be taken back, so nothing in the subquery may raise one.
 
+use std::ptr::NonNull;
+
 use doric_exec::expr::Expr;
 use doric_exec::{Plan, Subquery};
 use pgrx::pg_sys::{self, NodeTag::*, SubLinkType::*};
@@ -23,12 +25,8 @@ impl Translator<'_> {
         // SAFETY: both lists have a member for each subplan, which is null if it is unused.
         unsafe {
             match estate {
-                Some(estate) => node::pointers::<pg_sys::PlanState>(estate.es_subplanstates)[at]
-                    .as_ref()
-                    .map(|own| PlanNode::started(own)),
-                None => {
-                    node::pointers::<pg_sys::Plan>(statement.subplans)[at].as_ref().map(|own| PlanNode::planned(own))
-                }
+                Some(estate) => NonNull::new(node::pointers(estate.es_subplanstates)[at]).map(|own| PlanNode::started(own.as_ptr())),
+                None => NonNull::new(node::pointers(statement.subplans)[at]).map(|own| PlanNode::planned(own.as_ptr())),
             }
         }
     }
@@ -39,8 +37,8 @@ impl Translator<'_> {
 
     pub(super) fn require_uncorrelated_init_plans(&self, node: PlanNode) -> Outcome<()> {
         let mut plans =
-            node::items(node.plan.initPlan).into_iter().filter_map(|own| Self::subplan(self.statement, None, own));
-        if plans.any(|own| self.depends_on_outer_rows(own.plan)) {
+            node::items(node.plan().initPlan).into_iter().filter_map(|own| Self::subplan(self.statement, None, own));
+        if plans.any(|own| self.depends_on_outer_rows(own.plan())) {
             Err("a subquery within it refers to the outer row".into())
         } else {
             Ok(())
@@ -52,9 +50,9 @@ impl Translator<'_> {
         let is_plain =
             || node.targets().iter().all(|own| own.relabeled().is::<pg_sys::Var>() || own.is::<pg_sys::Const>());
         // SAFETY: the conditions are the plan's.
-        let cannot_fail = || unsafe { !pg_sys::contain_leaked_vars(node.plan.qual.cast()) };
+        let cannot_fail = || unsafe { !pg_sys::contain_leaked_vars(node.plan().qual.cast()) };
         let is_fixed =
-            || !self.depends_on_outer_rows(node.plan) && node.conditions().into_iter().all(super::is_portable);
+            || !self.depends_on_outer_rows(node.plan()) && node.conditions().into_iter().all(super::is_portable);
         match self.subquery_depth == 0 || (node.tag() == T_SeqScan && is_plain() && cannot_fail() && is_fixed()) {
             true => Ok(()),
             false => Err("part of the subquery stays with PostgreSQL".into()),

@@ -38,6 +38,12 @@ impl Pattern {
         }
     }
 
+    /// The pattern of the strings that start with `prefix`.
+    pub fn starting_with(prefix: &[u8]) -> Self {
+        let piece = |literal| Piece(vec![Finder::new(literal).into_owned()]);
+        Self { pieces: vec![piece(prefix), piece(&[])], utf8: false }
+    }
+
     /// The bytes that every match starts with.
     pub fn prefix(&self) -> &[u8] {
         self.pieces[0].0[0].needle()
@@ -65,6 +71,9 @@ impl Pattern {
 
     /// What follows the first occurrence of `piece`. The first is always the best: it leaves the most.
     fn skip_past<'a>(&self, piece: &Piece, mut text: &'a [u8]) -> Option<&'a [u8]> {
+        if let [literal] = &piece.0[..] {
+            return Some(&text[literal.find(text)? + literal.needle().len()..]);
+        }
         loop {
             text = &text[piece.0[0].find(text)?..];
             match self.strip_start(piece, text) {
@@ -81,22 +90,34 @@ impl Pattern {
         between.and_then(|rest| middle.iter().try_fold(rest, |rest, piece| self.skip_past(piece, rest))).is_some()
     }
 
-    /// Whether each row matches. One pass over all the bytes finds the few entries that are worth matching.
+    /// Whether each row matches. Searches run across all the bytes, and so skip the entries that lack any literal.
     pub(super) fn test(&self, strings: &Strings) -> Vec<bool> {
-        let floating = self.pieces.iter().skip(1).flat_map(|piece| &piece.0);
-        let longest =
-            floating.max_by_key(|literal| literal.needle().len()).filter(|literal| literal.needle().len() > 1);
+        let literals: Vec<&Finder> =
+            self.pieces.iter().flat_map(|piece| &piece.0).filter(|literal| !literal.needle().is_empty()).collect();
         let offsets = strings.entries.value_offsets();
         let entries = offsets.len() - 1;
-        let Some(literal) = longest.filter(|_| self.prefix().is_empty() && entries <= strings.rows() * 4) else {
+        let is_selective = literals.iter().any(|literal| literal.needle().len() > 1);
+        if !is_selective || !self.prefix().is_empty() || entries > strings.rows() * 4 {
             return strings.map(|string| self.matches(string));
-        };
+        }
         let bytes = &strings.entries.value_data()[..offsets[entries] as usize];
+        let is_open_ended = self.pieces[self.pieces.len() - 1].0[0].needle().is_empty();
+        let is_only_literals = is_open_ended && self.pieces.iter().all(|piece| piece.0.len() == 1);
         let (mut matched, mut entry) = (vec![false; entries], 0);
-        while let Some(found) = literal.find(&bytes[offsets[entry] as usize..]) {
-            let at = offsets[entry] + found as i64;
-            entry = key::gallop(entry..entries, |entry| offsets[entry + 1] <= at);
-            matched[entry] = self.matches(strings.entry(entry));
+        'entries: loop {
+            let mut at = offsets[entry];
+            for (index, literal) in literals.iter().enumerate() {
+                let Some(found) = literal.find(&bytes[at as usize..]) else { break 'entries };
+                let start = at + found as i64;
+                at = start + literal.needle().len() as i64;
+                if at > offsets[entry + 1] {
+                    entry = key::gallop(entry..entries, |entry| offsets[entry + 1] < at);
+                    if index > 0 || start < offsets[entry] {
+                        continue 'entries;
+                    }
+                }
+            }
+            matched[entry] = is_only_literals || self.matches(strings.entry(entry));
             entry += 1;
         }
         strings.codes.as_ref().map(|codes| simd::gather(&matched, codes)).unwrap_or(matched)
@@ -128,7 +149,7 @@ mod tests {
             |parts: &[&str]| -> String { (0..random.usize(..7)).map(|_| parts[random.usize(..parts.len())]).collect() };
         let texts: Vec<String> = (0..300).map(|_| word(&["a", "b", "é", "語", "%"])).collect();
         let vector = Vector::from_values(Kind::Bytes, texts.iter().map(|text| Value::Bytes(text.as_bytes())));
-        for _ in 0..1000 {
+        for _ in 0..5000 {
             let pattern = word(&["a", "ab", "é", "%", "%", "_", "\\%"]);
             let chars = |text: &str| text.chars().collect::<Vec<_>>();
             let expected: Vec<bool> = texts.iter().map(|text| by_definition(&chars(&pattern), &chars(text))).collect();

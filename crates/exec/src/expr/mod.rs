@@ -17,10 +17,10 @@ use std::sync::{Arc, OnceLock};
 use doric_columns::{Batch, Kind, Scalar, Vector};
 
 pub use self::input::Input;
-pub use self::kernels::{Kernel, Operator, TextKernel, TimeField, TimeKernel, Width};
+pub use self::kernels::*;
 pub use self::like::Pattern;
 pub(crate) use self::numeric::bundle;
-pub use self::numeric::{NumericKernel, Rounding};
+pub use self::numeric::{NumericKernel, Rounding, neighbours};
 pub use self::predicate::Accepts;
 use crate::{Kinds, Order, Result};
 

@@ -1,6 +1,7 @@
 //! Kernels for `numeric`s that the types alone do not prove to be small.
 
 use arrow::buffer::NullBuffer;
+use dashu_int::IBig;
 use doric_columns::numeric::{self, MAX_PRECISION};
 use doric_columns::{Kind, Strings, Value, Values, Vector, VectorBuilder, float, simd};
 
@@ -100,6 +101,17 @@ fn shorten(value: i64, divisor: i64, rounding: Rounding) -> i64 {
         Rounding::Down => quotient - i64::from(rest < 0),
         Rounding::Up => quotient + i64::from(rest > 0),
     }
+}
+
+/// Among decimals of `scale`, the first that is not less than a `numeric` and the last that is not greater, or else its
+/// special value. It is a decimal of `own_scale`, or bytes. What is far beyond any decimal is brought nearer.
+pub fn neighbours(value: Value, own_scale: u8, scale: u8) -> std::result::Result<[i128; 2], i64> {
+    let far = IBig::ONE << 100usize;
+    let rounded = |rounding| match Number::of(value, own_scale).round(scale.into(), rounding) {
+        Number::Finite { units, .. } => Ok(units.clamp(-&far, far.clone()).try_into().unwrap_or_default()),
+        Number::Special(special) => Err(special),
+    };
+    Ok([rounded(Rounding::Up)?, rounded(Rounding::Down)?])
 }
 
 /// Byte strings as wide as the integers that each is made of.
