@@ -1,7 +1,7 @@
 //! Raises what has stopped the executor as the error that PostgreSQL itself would raise.
 
-use doric_exec::{Error, Fault};
 use doric_exec::expr::Width;
+use doric_exec::{Error, Fault};
 
 use crate::pg::error::{Code, report};
 

@@ -26,11 +26,19 @@ const FETCHED_BYTES: usize = 8 << 20;
 #[derive(Default)]
 pub struct Links {
     tables: Vec<(&'static TableScan, OnceCell<&'static Contents>)>,
-    /// Each with its columns' codecs, and whether it has been asked for a row.
-    inputs: Vec<(PlanNode, Vec<Codec>, Cell<bool>)>,
+    inputs: Vec<Input>,
     /// The nodes that EXPLAIN ANALYZE must be told the rows of.
     pub counted: Vec<(PlanNode, Arc<Counters>)>,
     returns: Returns,
+}
+
+/// A node that PostgreSQL runs.
+struct Input {
+    node: PlanNode,
+    codecs: Vec<Codec>,
+    /// A subquery's nodes serve each place that calls it, so another may have read this one.
+    is_shared: bool,
+    is_started: Cell<bool>,
 }
 
 struct Backend<'a> {
@@ -81,8 +89,8 @@ impl Links {
         self.tables.len() - 1
     }
 
-    pub fn add_input(&mut self, node: PlanNode, codecs: Vec<Codec>) -> usize {
-        self.inputs.push((node, codecs, Cell::new(false)));
+    pub fn add_input(&mut self, node: PlanNode, codecs: Vec<Codec>, is_shared: bool) -> usize {
+        self.inputs.push(Input { node, codecs, is_shared, is_started: Cell::new(false) });
         self.inputs.len() - 1
     }
 
@@ -92,7 +100,7 @@ impl Links {
 
     /// Has the nodes that were fetched from start again.
     pub fn rewind_inputs(&self) {
-        self.inputs.iter().filter(|own| own.2.take()).for_each(|own| own.0.rescan());
+        self.inputs.iter().filter(|own| own.is_started.take()).for_each(|own| own.node.rescan());
     }
 
     pub fn raise(&self, error: Error) -> ! {
@@ -110,10 +118,12 @@ impl Server for Backend<'_> {
     }
 
     fn fetch(&self, input: usize, columns: &[usize], rows: usize) -> (Batch, bool) {
-        let (node, codecs, is_started) = &self.links.inputs[input];
+        let Input { node, codecs, is_shared, is_started } = &self.links.inputs[input];
         let mut builders: Vec<_> = columns.iter().map(|&at| VectorBuilder::new(codecs[at].kind)).collect();
         let (mut count, mut is_last) = (0, false);
-        is_started.set(true);
+        if !is_started.replace(true) && *is_shared {
+            node.rescan();
+        }
         node.in_query_memory(|| {
             while count < rows && builders.iter().map(VectorBuilder::bytes).sum::<usize>() < FETCHED_BYTES {
                 // SAFETY: the node is initialised, and the codecs were made for its targets.

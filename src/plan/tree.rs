@@ -210,7 +210,9 @@ impl PlanNode {
     /// Nodes keep what they allocate for the whole query.
     pub fn in_query_memory<R>(self, work: impl FnOnce() -> R) -> R {
         // SAFETY: the node has been started, so the executor has that memory.
-        unsafe { crate::pg::memory::Context::from_raw((*self.state().expect("the plan is running").state).es_query_cxt) }
-            .run(work)
+        unsafe {
+            crate::pg::memory::Context::from_raw((*self.state().expect("the plan is running").state).es_query_cxt)
+        }
+        .run(work)
     }
 }

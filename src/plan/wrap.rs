@@ -221,6 +221,8 @@ impl Wrapper<'_> {
             (T_Unique, _) => (Operator::Aggregate, "Grouping"),
             (T_Sort | T_IncrementalSort, _) => (Operator::Sort, "Sort"),
             (T_WindowAgg, _) => (Operator::Window, "Window"),
+            // The planner has found it cheaper to look each row's matches up, or the query is LATERAL.
+            _ if node.cast::<pg_sys::NestLoop>().is_some_and(|own| !own.nestParams.is_null()) => return,
             (T_HashJoin | T_MergeJoin | T_NestLoop, _) => (Operator::Join, "Join"),
             _ => (Operator::Subquery, "Subquery"),
         };

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use doric_columns::Part;
+use doric_columns::{Batch, Part};
 
 use crate::expr::{Expr, Input};
 use crate::scan::Scanning;
@@ -102,6 +102,17 @@ enum Pending {
 pub(crate) struct Flow {
     pending: VecDeque<Pending>,
     tasks_so_far: usize,
+    /// The tables that each of its rows has one row of.
+    pub joined: Vec<JoinedTable>,
+}
+
+pub(crate) struct JoinedTable {
+    pub columns: Vec<usize>,
+    pub rows: Batch,
+    /// The columns in which no two of its rows are equal.
+    pub unique: Vec<usize>,
+    /// The flow's column that has the number of its row.
+    pub row_column: usize,
 }
 
 impl Pipeline {
@@ -210,7 +221,7 @@ impl Stage {
 
 impl Flow {
     pub fn of(source: Source) -> Self {
-        Self { pending: [Pending::Ready(Pipeline { source, steps: Vec::new() })].into(), tasks_so_far: 0 }
+        Self { pending: [Pending::Ready(Pipeline { source, steps: Vec::new() })].into(), ..Self::default() }
     }
 
     pub fn of_morsels(morsels: impl Morsels + 'static) -> Self {
@@ -219,11 +230,12 @@ impl Flow {
 
     /// A flow that is made when the rows before it have all been read.
     pub fn later(make: impl FnOnce(Context) -> Result<Self> + 'static) -> Self {
-        Self { pending: [Pending::Later(Box::new(make))].into(), tasks_so_far: 0 }
+        Self { pending: [Pending::Later(Box::new(make))].into(), ..Self::default() }
     }
 
     pub fn chain(mut self, other: Self) -> Self {
         self.pending.extend(other.pending);
+        self.joined.clear();
         self
     }
 

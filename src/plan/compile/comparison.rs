@@ -51,12 +51,14 @@ impl Position {
         let (own, other) = (value.oid(), constant.oid());
         if other == NUMERICOID {
             let scale = value.scale().or(is_integer(own).then_some(0))?;
-            return Some(match (neighbours(constant.value()?, constant.scale().unwrap_or(0), scale), own == NUMERICOID) {
-                (Err(special), true) => Self::at(special),
-                (Err(special), false) => Self::at(i128::from(special) * 2),
-                (Ok([first, last]), true) => Self { first, last }.within(10i128.pow(numeric::MAX_PRECISION.into())),
-                (Ok([first, last]), false) => Self { first, last },
-            });
+            return Some(
+                match (neighbours(constant.value()?, constant.scale().unwrap_or(0), scale), own == NUMERICOID) {
+                    (Err(special), true) => Self::at(special),
+                    (Err(special), false) => Self::at(i128::from(special) * 2),
+                    (Ok([first, last]), true) => Self { first, last }.within(10i128.pow(numeric::MAX_PRECISION.into())),
+                    (Ok([first, last]), false) => Self { first, last },
+                },
+            );
         }
         let Value::Int(int) = constant.value()? else { return None };
         match (own, other) {
@@ -272,7 +274,7 @@ impl Compiler {
                 let order = if by_bytes && comparison.is_equality() {
                     Order::Storage
                 } else {
-                    order.filter(|_| by_bytes || are_numbers)?
+                    self.order(&value).filter(|_| by_bytes || are_numbers)?
                 };
                 Some(Expr::Compare { operands: Box::new([value.expr, other.expr]), order, accepts })
             }

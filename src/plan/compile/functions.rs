@@ -10,7 +10,6 @@ use super::{Compiler, Scope, Typed};
 use crate::pg::catalog;
 use crate::pg::node::Node;
 
-
 pub(super) fn width(oid: pg_sys::Oid) -> Option<Width> {
     [(INT2OID, Width::Int2), (INT4OID, Width::Int4), (INT8OID, Width::Int8)]
         .iter()

@@ -84,7 +84,7 @@ impl Translator<'_> {
         let declared = child.targets().into_iter().zip(rows.columns);
         let columns: Vec<Typed> =
             declared.map(|(target, own)| Typed { data_type: target.result_type(), ..own }).collect();
-        let ((keys, sets), calls, input) =
+        let ((keys, sets), calls, mut input) =
             (keys_of(node), node.mentioned::<pg_sys::Aggref>(), Row::of(columns.clone()));
 
         let (mut aggregates, mut values) = (Aggregates::default(), Vec::<(usize, Typed)>::new());
@@ -122,11 +122,12 @@ impl Translator<'_> {
         {
             aggregates.aggregation.keys.push((Expr::Const(Kind::Int, Scalar::Int(0)), Kind::Int));
         }
-        let mut results = Vec::new();
+        let (mut plan, mut results) = (rows.plan, Vec::new());
         for &call in &calls {
             if !super::is_portable(Node::of(call)) {
                 return Err("a volatile function in an aggregate".into());
             }
+            plan = self.with_subqueries(plan, &mut input, Node::of(call), false)?;
             results.push(
                 self.blocking(|own| aggregates.aggregate(&mut own.compiler, &input, call, child.plan().plan_rows))?,
             );
@@ -137,7 +138,7 @@ impl Translator<'_> {
 
         let (places, values): (Vec<usize>, Vec<Typed>) = values.into_iter().unzip();
         let (results, shortcuts): (Vec<Typed>, Vec<_>) = results.into_iter().unzip();
-        let mut groups = self.computed(rows.plan.aggregate(aggregates.aggregation), [values, results].concat());
+        let mut groups = self.computed(plan.aggregate(aggregates.aggregation), [values, results].concat());
         let mut row = Row { outer: vec![None; columns.len()], ..Row::default() };
         for ((call, result), shortcuts) in calls.into_iter().zip(groups.columns.split_off(places.len())).zip(shortcuts)
         {

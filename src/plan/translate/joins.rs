@@ -3,7 +3,7 @@
 use doric_columns::Scalar;
 use doric_exec::expr::Expr;
 use doric_exec::join::JoinKind;
-use pgrx::pg_sys::{self, JoinType::*};
+use pgrx::pg_sys::JoinType::*;
 
 use super::{Outcome, Translated, Translator};
 use crate::pg::node::{self, Node};
@@ -23,9 +23,6 @@ fn stand_in(hidden: Typed, keys: &[Expr]) -> Option<Typed> {
 impl Translator<'_> {
     pub(super) fn join(&mut self, node: PlanNode, is_ordered: bool) -> Outcome<Translated> {
         let join = node.as_join().expect("the operator stands for a join");
-        if node.cast::<pg_sys::NestLoop>().is_some_and(|own| !own.nestParams.is_null()) {
-            return Err("its inner side is run for each outer row".into());
-        }
         if is_ordered {
             return Err("the order of its rows must be kept".into());
         }
@@ -53,7 +50,9 @@ impl Translator<'_> {
         }
         let absent = if is_reversed { &mut row.outer } else { &mut row.inner };
         match kind {
-            JoinKind::Semi => absent.iter_mut().for_each(|own| *own = own.take().and_then(|own| stand_in(own, &conditions[..keys]))),
+            JoinKind::Semi => {
+                absent.iter_mut().for_each(|own| *own = own.take().and_then(|own| stand_in(own, &conditions[..keys])))
+            }
             JoinKind::Anti => {
                 absent.iter_mut().flatten().for_each(|own| *own = Typed::constant(own.clone(), Scalar::Null))
             }

@@ -152,7 +152,7 @@ impl<'a> Translator<'a> {
     fn fetched(&mut self, node: PlanNode) -> Outcome<Translated> {
         self.require_harmless(node)?;
         let columns = self.declared_columns(node);
-        let input = self.links.add_input(node, columns.iter().map(|own| own.codec).collect());
+        let input = self.links.add_input(node, columns.iter().map(|own| own.codec).collect(), self.subquery_depth > 0);
         Ok(Translated {
             plan: Plan::fetch(input, columns.iter().map(Typed::column).collect(), node.plan().plan_rows),
             columns,

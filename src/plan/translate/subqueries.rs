@@ -25,7 +25,9 @@ impl Translator<'_> {
         // SAFETY: both lists have a member for each subplan, which is null if it is unused.
         unsafe {
             match estate {
-                Some(estate) => NonNull::new(node::pointers(estate.es_subplanstates)[at]).map(|own| PlanNode::started(own.as_ptr())),
+                Some(estate) => {
+                    NonNull::new(node::pointers(estate.es_subplanstates)[at]).map(|own| PlanNode::started(own.as_ptr()))
+                }
                 None => NonNull::new(node::pointers(statement.subplans)[at]).map(|own| PlanNode::planned(own.as_ptr())),
             }
         }

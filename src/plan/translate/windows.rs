@@ -13,24 +13,54 @@ use crate::pg::node::{self, Node};
 use crate::plan::compile::{Row, Typed};
 use crate::plan::tree::{EqualColumn, PlanNode, equal_columns};
 
+const DAY: i64 = 86_400_000_000;
+
 /// The value of an integer literal that is not NULL.
 fn literal(node: Node) -> Option<i64> {
     let constant = node.cast::<pg_sys::Const>().filter(|own| !own.constisnull)?;
     let bits = constant.constvalue.value() as i64;
-    Some(if constant.consttype == INT4OID { (bits as i32).into() } else { bits })
+    match constant.consttype {
+        INT2OID => Some((bits as i16).into()),
+        INT4OID => Some((bits as i32).into()),
+        other => (other == pg_sys::INT8OID).then_some(bits),
+    }
 }
 
-fn frame(window: &pg_sys::WindowAgg) -> Option<Frame> {
+/// A RANGE offset as a difference of stored values of the order key's type, if it is always the same.
+fn distance(offset: Node, key: pg_sys::Oid) -> Option<i64> {
+    let Some(constant) =
+        offset.cast::<pg_sys::Const>().filter(|own| own.consttype == pg_sys::INTERVALOID && !own.constisnull)
+    else {
+        return literal(offset);
+    };
+    // SAFETY: the constant is an interval.
+    let pg_sys::Interval { time, day, month } =
+        unsafe { constant.constvalue.cast_mut_ptr::<pg_sys::Interval>().read_unaligned() };
+    // A longer one could take an ordinary time out of range, which is an error.
+    (month == 0 && (0..100_000).contains(&day) && (0..100_000 * DAY).contains(&time)).then_some(())?;
+    match key {
+        pg_sys::DATEOID if time == 0 => Some(day.into()),
+        pg_sys::TIMESTAMPOID => Some(i64::from(day) * DAY + time),
+        pg_sys::TIMESTAMPTZOID if day == 0 => Some(time),
+        _ => None,
+    }
+}
+
+/// `key` is the type of the first order key.
+fn frame(window: &pg_sys::WindowAgg, key: Option<pg_sys::Oid>) -> Option<Frame> {
     let has = |option: u32| window.frameOptions.cast_unsigned() & option != 0;
-    let bound =
-        |current: u32, preceding: u32, following: u32, offset: *mut pg_sys::Node| match has(pg_sys::FRAMEOPTION_ROWS) {
+    let bound = |current: u32, preceding: u32, following: u32, offset: *mut pg_sys::Node| {
+        let signed =
+            |size: Option<i64>| size.filter(|&own| own >= 0).map(|own| if has(preceding) { -own } else { own });
+        match has(pg_sys::FRAMEOPTION_ROWS) {
             is_rows if has(current) => Some(if is_rows { Bound::Rows(0) } else { Bound::Peers }),
-            is_rows if has(preceding | following) => {
-                let rows = literal(Node::of(offset)).filter(|&rows| is_rows && rows >= 0)?;
-                Some(Bound::Rows(if has(preceding) { -rows } else { rows }))
+            _ if !has(preceding | following) => Some(Bound::Partition),
+            true => signed(literal(Node::of(offset))).map(Bound::Rows),
+            false => {
+                signed(distance(Node::of(offset), key.filter(|_| has(pg_sys::FRAMEOPTION_RANGE))?)).map(Bound::Distance)
             }
-            _ => Some(Bound::Partition),
-        };
+        }
+    };
     let start = bound(
         pg_sys::FRAMEOPTION_START_CURRENT_ROW,
         pg_sys::FRAMEOPTION_START_OFFSET_PRECEDING,
@@ -43,7 +73,8 @@ fn frame(window: &pg_sys::WindowAgg) -> Option<Frame> {
         pg_sys::FRAMEOPTION_END_OFFSET_FOLLOWING,
         window.endOffset,
     );
-    Some(Frame { start: start?, end: end? }).filter(|_| !has(pg_sys::FRAMEOPTION_EXCLUSION))
+    Some(Frame { start: start?, end: end?, descending: !window.inRangeAsc })
+        .filter(|_| !has(pg_sys::FRAMEOPTION_EXCLUSION))
 }
 
 impl Translator<'_> {
@@ -137,7 +168,6 @@ impl Translator<'_> {
     pub(super) fn window(&mut self, node: PlanNode) -> Outcome<Translated> {
         let (window, child) =
             (node.cast::<pg_sys::WindowAgg>().expect("the operator stands for a window"), node.children()[0]);
-        let frame = frame(window).ok_or("no kernel for its frame")?;
         let rows = self.blocking(|own| own.input(child, true))?;
         let declared = child.targets().into_iter().zip(rows.columns);
         let columns: Vec<Typed> =
@@ -147,8 +177,10 @@ impl Translator<'_> {
         };
         let partition =
             equal_columns(window.partNumCols, window.partColIdx, window.partOperators, window.partCollations);
-        let order =
-            keys(&equal_columns(window.ordNumCols, window.ordColIdx, window.ordOperators, window.ordCollations))?;
+        let order = equal_columns(window.ordNumCols, window.ordColIdx, window.ordOperators, window.ordCollations);
+        let key = order.first().map(|key| &columns[key.at]).filter(|key| key.codec.kind == Kind::Int);
+        let frame = frame(window, key.map(|key| key.data_type.base().oid)).ok_or("no kernel for its frame")?;
+        let order = keys(&order)?;
         let (partition_columns, partition) =
             (partition.iter().map(|key| columns[key.at].column()).collect(), keys(&partition)?);
 

@@ -4,7 +4,8 @@ use doric_columns::{Strings, Values, Vector, fill_nulls, mask, simd};
 
 use super::Partial;
 use super::lanes::{Contribution, Lane, Role, States, Targets};
-use crate::Result;
+use crate::memory::Reservation;
+use crate::{Memory, Result};
 
 /// The values of one key that have slots. With `nullable`, one more slot follows them.
 #[derive(Debug, Clone)]
@@ -81,11 +82,21 @@ fn slot_count(dimensions: &[Dimension]) -> u64 {
 }
 
 /// The combinations of keys that a batch can have.
+#[derive(Clone)]
 pub(super) struct Domain(Vec<Dimension>);
 
 impl Domain {
     pub fn of(keys: &[Vector]) -> Option<Self> {
         keys.iter().map(Dimension::of).collect::<Option<_>>().map(Self)
+    }
+
+    /// Whether its keys are drawn from much the same values as those of `earlier`.
+    pub fn is_like(&self, earlier: &Self) -> bool {
+        let is_near = |own: &Dimension, a: i64, b: i64| a.abs_diff(b) <= own.slots() / 8;
+        let is_like = |(own, other): (&Dimension, &Dimension)| {
+            own.has_dictionary_of(other) && is_near(own, own.first, other.first) && is_near(own, own.last, other.last)
+        };
+        self.0.iter().zip(&earlier.0).all(is_like)
     }
 }
 
@@ -95,10 +106,13 @@ pub(super) struct Dense<'a> {
     states: States<'a>,
     /// The rows absorbed so far.
     rows: usize,
+    _memory: Option<Reservation>,
 }
 
 impl<'a> Dense<'a> {
+    /// What stays in the processor's cache.
     const MAX_SLOTS: u64 = 1 << 18;
+    const MAX_SLOTS_FOR_SCATTERED_KEYS: u64 = 1 << 22;
 
     /// An array for a batch of `rows` rows, if those and the rows of the `earlier` array repay clearing and reading it.
     pub fn new(lanes: &'a [Lane], domain: Domain, rows: usize, earlier: Option<&Self>) -> Option<Self> {
@@ -113,7 +127,31 @@ impl<'a> Dense<'a> {
                 .filter(|widened| affordable(widened, rows))
         });
         let dimensions = widened.or_else(|| Some(domain.0).filter(|own| affordable(own, rows)))?;
-        Some(Self { dimensions, lanes, states: States::new(lanes), rows: 0 })
+        Some(Self { dimensions, lanes, states: States::new(lanes), rows: 0, _memory: None })
+    }
+
+    /// An array for keys that are spread over a fixed range, once the `rows` that were hashed show that it will fill.
+    pub fn for_scattered_keys(lanes: &'a [Lane], domain: Domain, rows: usize, memory: &Memory) -> Option<Self> {
+        let widened = |own: &Dimension| match own.last.abs_diff(own.first) / 64 {
+            _ if own.dictionary.is_some() => own.clone(),
+            margin => Dimension {
+                first: own.first.saturating_sub_unsigned(margin),
+                last: own.last.saturating_add_unsigned(margin),
+                ..own.clone()
+            },
+        };
+        let dimensions: Vec<Dimension> = domain.0.iter().map(widened).collect();
+        let slots = Some(slot_count(&dimensions))
+            .filter(|&own| own <= Self::MAX_SLOTS_FOR_SCATTERED_KEYS.min(4 * rows as u64))?;
+        let arrays =
+            lanes.iter().filter(|lane| !matches!(lane.role, Role::Nulls | Role::Carry | Role::Specials)).count();
+        // It is copied as it is drained.
+        let memory = memory.reserve(slots as usize * (16 + 24 * arrays))?;
+        Some(Self { dimensions, lanes, states: States::new(lanes), rows: 0, _memory: Some(memory) })
+    }
+
+    pub fn slots(&self) -> usize {
+        slot_count(&self.dimensions) as usize
     }
 
     pub fn covers(&self, domain: &Domain) -> bool {
@@ -123,7 +161,7 @@ impl<'a> Dense<'a> {
     /// Takes rows whose domain it covers. They must add to a `Rows` lane, which tells the used slots.
     pub fn absorb(&mut self, partial: &Partial) -> Result<()> {
         self.rows += partial.rows;
-        let count = slot_count(&self.dimensions) as usize;
+        let count = self.slots();
         let mut varying = self.dimensions.iter().zip(&partial.keys).filter(|(dimension, _)| dimension.slots() > 1);
         let Some((dimension, key)) = varying.next() else {
             return self.states.absorb(count, Targets::Single(partial.rows), &partial.lanes);
@@ -138,7 +176,7 @@ impl<'a> Dense<'a> {
 
     /// One row per used slot.
     pub fn drain(self) -> Result<Partial> {
-        let count = slot_count(&self.dimensions) as usize;
+        let count = self.slots();
         let contributions = self.states.into_contributions(count)?;
         let used = self.lanes.iter().zip(&contributions).filter_map(|(lane, contribution)| match contribution {
             Contribution::Values(rows) if lane.role == Role::Rows => Some(mask::of(rows.ints(), |rows| rows > 0)),

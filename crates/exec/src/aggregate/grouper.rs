@@ -57,6 +57,8 @@ pub(super) struct Grouper<'a> {
     shape: &'a Shape,
     memory: &'a Memory,
     dense: Option<Dense<'a>>,
+    /// The keys of the last batch that had no array, and the rows of all such that were like it.
+    scattered: Option<(Domain, usize)>,
     hashed: Hashed<'a>,
     rows_to_bypass: usize,
     chunks: Vec<Chunk>,
@@ -64,7 +66,15 @@ pub(super) struct Grouper<'a> {
 
 impl<'a> Grouper<'a> {
     pub fn new(shape: &'a Shape, memory: &'a Memory) -> Self {
-        Self { shape, memory, dense: None, hashed: Hashed::new(shape, 0), rows_to_bypass: 0, chunks: Vec::new() }
+        Self {
+            shape,
+            memory,
+            dense: None,
+            scattered: None,
+            hashed: Hashed::new(shape, 0),
+            rows_to_bypass: 0,
+            chunks: Vec::new(),
+        }
     }
 
     /// Whether it is partitioning rows as they come, which works best on large batches.
@@ -74,20 +84,35 @@ impl<'a> Grouper<'a> {
 
     /// Whether finishing it is worth a thread.
     pub fn holds_many_groups(&self) -> bool {
-        self.hashed.table.groups() >= CACHED_GROUPS / 8
+        self.hashed.table.groups().max(self.dense.as_ref().map_or(0, Dense::slots)) >= CACHED_GROUPS / 8
     }
 
     pub fn absorb(&mut self, partial: Partial) -> Result<()> {
         let Some(domain) = Domain::of(&partial.keys) else { return self.hash(partial) };
         if !self.dense.as_ref().is_some_and(|dense| dense.covers(&domain)) {
-            let Some(dense) = Dense::new(&self.shape.lanes, domain, partial.rows, self.dense.as_ref()) else {
+            let lanes = &self.shape.lanes;
+            let dense = Dense::new(lanes, domain.clone(), partial.rows, self.dense.as_ref()).or_else(|| {
+                let rows =
+                    partial.rows + self.scattered.take().filter(|own| domain.is_like(&own.0)).map_or(0, |own| own.1);
+                let dense = Dense::for_scattered_keys(lanes, domain.clone(), rows, self.memory);
+                self.scattered = dense.is_none().then_some((domain, rows));
+                dense
+            });
+            let Some(dense) = dense else {
                 return self.hash(partial);
             };
             if let Some(earlier) = self.dense.replace(dense) {
-                self.hash(earlier.drain()?)?;
+                self.retire(earlier)?;
             }
         }
         self.dense.as_mut().map_or(Ok(()), |dense| dense.absorb(&partial))
+    }
+
+    /// Many groups gain nothing from passing through the table.
+    fn retire(&mut self, dense: Dense) -> Result<()> {
+        let partial = dense.drain()?;
+        self.rows_to_bypass = self.rows_to_bypass.max(usize::from(partial.rows >= CACHED_GROUPS / 2));
+        self.hash(partial)
     }
 
     fn hash(&mut self, mut partial: Partial) -> Result<()> {
@@ -119,7 +144,7 @@ impl<'a> Grouper<'a> {
 
     pub fn finish(mut self) -> Result<Vec<Chunk>> {
         if let Some(dense) = self.dense.take() {
-            self.hash(dense.drain()?)?;
+            self.retire(dense)?;
         }
         let rest = std::mem::replace(&mut self.hashed, Hashed::new(self.shape, 0));
         self.partition(&rest.drain()?)?;

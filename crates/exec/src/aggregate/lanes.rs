@@ -159,6 +159,46 @@ fn combine(state: &mut [i64], targets: Targets, values: &[i64], function: impl F
     }
 }
 
+/// Rows of few groups, each with one of several counters for its group. Adding to the same counter twice in a row
+/// would wait for the first addition.
+struct Spread {
+    counters: Vec<u8>,
+    groups: Vec<u32>,
+}
+
+impl Spread {
+    const COUNTERS: usize = 256;
+    const WAYS: usize = 4;
+
+    fn of(groups: usize, targets: Targets) -> Option<Self> {
+        let Targets::Each(targets) = targets else { return None };
+        (groups * Self::WAYS <= Self::COUNTERS && targets.len() > 2 * Self::COUNTERS).then(|| {
+            let mut counters = simd::map(targets, |group| group as u8 * Self::WAYS as u8);
+            counters
+                .as_chunks_mut::<{ Self::WAYS }>()
+                .0
+                .iter_mut()
+                .for_each(|own| *own = [0, 1, 2, 3].map(|way| own[way] | way as u8));
+            Self { counters, groups: (0..groups as u32).collect() }
+        })
+    }
+
+    /// Each group's total, which must not overflow.
+    fn totals(&self, values: impl Iterator<Item = i64>) -> Vec<i64> {
+        let mut sums = [0i64; Self::COUNTERS];
+        self.counters
+            .iter()
+            .zip(values)
+            .for_each(|(&at, value)| sums[usize::from(at)] = sums[usize::from(at)].wrapping_add(value));
+        sums.as_chunks::<{ Self::WAYS }>().0[..self.groups.len()].iter().map(|own| own.iter().sum()).collect()
+    }
+}
+
+/// Whether no sum of some of `values` can overflow.
+fn are_small(values: &[i64]) -> bool {
+    simd::fold(values, 0, |bits, value: i64| bits | value.unsigned_abs()) < i64::MAX as u64 / values.len().max(1) as u64
+}
+
 /// Adds `values`, and returns each group that wrapped with the multiple of 2^64 that it lost.
 fn add_carrying(state: &mut [i64], targets: Targets, values: &[i64]) -> (Vec<u32>, Vec<i64>) {
     let mut carries = (Vec::new(), Vec::new());
@@ -245,7 +285,17 @@ impl<'a> States<'a> {
 
     /// Adds each row's contributions to its group, of which there are `groups` by now.
     pub fn absorb(&mut self, groups: usize, targets: Targets, contributions: &[Contribution]) -> Result<()> {
+        let spread = Spread::of(groups, targets);
         for (index, (lane, contribution)) in self.lanes.iter().zip(contributions).enumerate() {
+            let totals = spread.as_ref().and_then(|spread| match contribution {
+                Contribution::Ones => Some((from_ints(spread.totals(std::iter::repeat(1))), &spread.groups)),
+                Contribution::Values(values) if lane.role == Role::Sum && are_small(values.ints()) => {
+                    Some((from_ints(spread.totals(values.ints().iter().copied())), &spread.groups))
+                }
+                _ => None,
+            });
+            let (contribution, targets) =
+                totals.as_ref().map_or((contribution, targets), |own| (&own.0, Targets::Each(own.1)));
             let values = match (contribution, targets) {
                 (Contribution::Nothing, _) => continue,
                 (Contribution::Ones, Targets::Single(rows)) => {

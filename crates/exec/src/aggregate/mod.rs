@@ -23,6 +23,7 @@ pub(crate) use self::partitions::by_partition;
 pub(crate) use self::passes::open;
 pub(crate) use self::table::{GroupTable, hash_rows};
 use crate::expr::Expr;
+use crate::pipeline::JoinedTable;
 
 #[derive(Debug, Clone, Default)]
 pub struct Aggregation {
@@ -38,6 +39,28 @@ pub struct Aggregation {
 impl Aggregation {
     pub(crate) fn keep_outputs(&mut self, wanted: &[usize]) {
         self.outputs.retain(|own| wanted.contains(&own.0));
+    }
+
+    /// Where the keys include a unique column of a joined table, groups by the table's row in place of all its columns.
+    fn group_by_row(&mut self, table: &JoinedTable) {
+        let place = |key: &Expr| table.columns.iter().position(|&own| Some(own) == key.as_column());
+        let is_unique = |key: &(Expr, Kind)| key.0.as_column().is_some_and(|own| table.unique.contains(&own));
+        let places: Vec<Option<usize>> = self.keys.iter().map(|key| place(&key.0)).collect();
+        if self.sets.is_some() || !self.keys.iter().any(is_unique) {
+            return;
+        }
+        let kept_before = |key: usize| places[..key].iter().filter(|own| own.is_none()).count();
+        for (_, output) in &mut self.outputs {
+            match output {
+                Output::Key(key) if let Some(at) = places[*key] => {
+                    *output = Output::Joined { key: kept_before(places.len()), values: table.rows.columns[at].clone() };
+                }
+                Output::Key(key) | Output::Joined { key, .. } => *key = kept_before(*key),
+                _ => {}
+            }
+        }
+        self.keys.retain(|key| place(&key.0).is_none());
+        self.keys.push((Expr::Column(table.row_column), Kind::Int));
     }
 
     fn uses(&self, argument: usize) -> bool {

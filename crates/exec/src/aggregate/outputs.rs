@@ -16,6 +16,11 @@ use crate::{Error, Order, Result};
 pub enum Output {
     /// NULL in a grouping set without it.
     Key(usize),
+    /// The row of `values` whose number is a key.
+    Joined {
+        key: usize,
+        values: Vector,
+    },
     /// The number of the grouping set.
     Set,
     CountRows,
@@ -55,7 +60,7 @@ pub enum Output {
 impl Output {
     pub(super) fn argument(&self) -> Option<usize> {
         match *self {
-            Self::Key(_) | Self::Set | Self::CountRows => None,
+            Self::Key(_) | Self::Joined { .. } | Self::Set | Self::CountRows => None,
             Self::Count(argument) | Self::IntSum(argument) | Self::ExactSum(argument) => Some(argument),
             Self::ClampedSum(argument) | Self::FloatMean(argument) | Self::Statistic(argument, _) => Some(argument),
             Self::Estimate { argument, .. } | Self::FloatSum { argument, .. } => Some(argument),
@@ -192,6 +197,9 @@ impl Results<'_> {
                     .iter()
                     .position(|own| own == key)
                     .map_or_else(absent, |at| rows.of(&self.groups.keys[at])));
+            }
+            Output::Joined { key, values } => {
+                return Ok(values.take(&simd::map(rows.of(&self.groups.keys[*key]).ints(), |row| row as u32)));
             }
             Output::Set => return Ok(Vector::constant(Kind::Int, Value::Int(self.set as i64), rows.count())),
             Output::CountRows => return Ok(Vector::from_ints(self.ints((Role::Rows, None), rows), None)),

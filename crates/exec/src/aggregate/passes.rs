@@ -203,7 +203,8 @@ impl Morsels for Groups {
     }
 }
 
-pub(crate) fn open(context: Context, mut rows: Flow, aggregation: Aggregation) -> Result<Flow> {
+pub(crate) fn open(context: Context, mut rows: Flow, mut aggregation: Aggregation) -> Result<Flow> {
+    std::mem::take(&mut rows.joined).iter().for_each(|table| aggregation.group_by_row(table));
     let sets = aggregation.sets.clone().unwrap_or_else(|| vec![(0..aggregation.keys.len()).collect()]);
     let groupings: Vec<Grouping> = sets.into_iter().map(|keys| Grouping::new(&aggregation, keys)).collect();
     let is_used = (0..aggregation.arguments.len()).map(|argument| aggregation.uses(argument)).collect();

@@ -1,5 +1,7 @@
 //! The inner join of any number of inputs, in an order that follows from their sizes as those become known.
 
+use doric_columns::Kind;
+
 use super::probe::{Alone, Matching, Side};
 use super::tables::Collected;
 use super::take_keys;
@@ -119,7 +121,13 @@ pub(crate) fn open_inner(
         let Some(next) = (0..tables.len()).rev().min_by_key(|&at| fan_outs[at]) else { return Ok(flow) };
         let (input, table) = tables.remove(next);
         let (probe_keys, keys) = keys_to(input, &joined, &classes);
-        let side = |keys, columns| Side { keys, columns, nulls: Vec::new(), alone: Alone::Dropped };
+        let side = |keys, columns| Side {
+            keys,
+            columns,
+            nulls: Vec::new(),
+            alone: Alone::Dropped,
+            row_column: context.kinds.add(Kind::Int),
+        };
         let (own, probe) = (side(keys, table.buffer.columns.clone()), side(probe_keys, columns.clone()));
         joined.push(input);
         columns.extend(&table.buffer.columns);

@@ -117,7 +117,13 @@ impl Join {
         let sides = [0, 1].map(|at| {
             let (keys, passed_on) = (keys.iter().map(|key| key[at].1).collect(), self.sides[at].own(wanted));
             let nulls = passed_on.into_iter().map(|column| (column, context.kinds.of(column))).collect();
-            Side { keys, columns: self.sides[at].own(&needed), nulls, alone: alone[at] }
+            Side {
+                keys,
+                columns: self.sides[at].own(&needed),
+                nulls,
+                alone: alone[at],
+                row_column: context.kinds.add(Kind::Int),
+            }
         });
         let matching = Matching { pairs, conditions: self.conditions, test };
 

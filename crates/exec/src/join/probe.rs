@@ -18,9 +18,8 @@ use crate::{Error, Result};
 const UNMATCHED: u8 = 0;
 const UNKNOWN: u8 = 1;
 const MATCHED: u8 = 2;
-/// The numbers of columns that tell which rows a pair is made of.
+/// The number of a column that tells which probing row a pair has.
 const PROBE_ROW: usize = usize::MAX - 1;
-const TABLE_ROW: usize = usize::MAX - 2;
 /// A row that needs only one match is tried with this many candidates, and then with this many times more.
 const FIRST_CANDIDATES: u32 = 4;
 
@@ -43,6 +42,8 @@ pub(super) struct Side {
     /// Its columns that are NULL in a row of the other side alone.
     pub nulls: Vec<(usize, Kind)>,
     pub alone: Alone,
+    /// If it is the table, the column of pairs that has the number of its row.
+    pub row_column: usize,
 }
 
 #[derive(Clone)]
@@ -55,16 +56,21 @@ pub(super) struct Matching {
     pub test: Option<Expr>,
 }
 
+/// The rows that are joined to, and how they are found.
+pub(super) struct Table {
+    pub rows: Batch,
+    pub index: Index,
+    pub _memory: Reservation,
+}
+
 pub(super) struct Probe {
-    rows: Batch,
-    index: Index,
+    table: Table,
     /// For each row of the table, unless those alone are dropped.
     levels: Vec<AtomicU8>,
-    table: Side,
+    built: Side,
     probe: Side,
     keys: Vec<Expr>,
     matching: Matching,
-    _memory: Reservation,
 }
 
 /// The table's rows alone, once all others have been matched.
@@ -83,19 +89,11 @@ fn pass_on_alone(alone: Alone, other: &Side, levels: &[u8], input: &Input, next:
 }
 
 impl Probe {
-    pub fn join(
-        rows: Batch,
-        index: Index,
-        _memory: Reservation,
-        table: Side,
-        flow: Flow,
-        probe: Side,
-        matching: Matching,
-    ) -> Flow {
-        let count = if table.alone == Alone::Dropped { 0 } else { rows.rows };
+    pub fn join(table: Table, built: Side, flow: Flow, probe: Side, matching: Matching) -> Flow {
+        let count = if built.alone == Alone::Dropped { 0 } else { table.rows.rows };
         let (levels, keys) =
             ((0..count).map(|_| AtomicU8::new(UNMATCHED)).collect(), simd::map(&probe.keys, Expr::Column));
-        let step = Arc::new(Self { rows, index, levels, table, probe, keys, matching, _memory });
+        let step = Arc::new(Self { table, levels, built, probe, keys, matching });
         let flow = flow.then(step.clone());
         if count == 0 { flow } else { flow.chain(Flow::later(|_| Ok(Flow::of_morsels(Remainder(step))))) }
     }
@@ -120,9 +118,9 @@ impl Probe {
                     own.replace(own.get().max(level(pair))) == MATCHED && self.probe.alone == Alone::UnmatchedOrOnce;
             }
         }
-        if self.table.alone != Alone::Dropped {
-            let is_once = self.table.alone == Alone::UnmatchedOrOnce;
-            for (pair, &row) in pairs.column(TABLE_ROW)?.ints().iter().enumerate() {
+        if self.built.alone != Alone::Dropped {
+            let is_once = self.built.alone == Alone::UnmatchedOrOnce;
+            for (pair, &row) in pairs.column(self.built.row_column)?.ints().iter().enumerate() {
                 let own = &self.levels[row as usize];
                 match level(pair) {
                     MATCHED if is_once => is_repeated |= own.swap(MATCHED, Relaxed) == MATCHED,
@@ -146,12 +144,12 @@ impl Probe {
         next: Next,
     ) -> Result<()> {
         found.worker.poll()?;
-        let table_rows = self.index.rows_at(places);
+        let table_rows = self.table.index.rows_at(places);
         let numbers = |rows: &[u32]| Ok(Vector::from_ints(simd::map(rows, i64::from), None));
-        let source = |column, rows: &Rows| match (self.table.columns.iter().position(|&own| own == column), probe_rows)
+        let source = |column, rows: &Rows| match (self.built.columns.iter().position(|&own| own == column), probe_rows)
         {
-            (Some(at), _) => Ok(self.rows.columns[at].take(&rows.pick(&table_rows))),
-            _ if column == TABLE_ROW => numbers(&rows.pick(&table_rows)),
+            (Some(at), _) => Ok(self.table.rows.columns[at].take(&rows.pick(&table_rows))),
+            _ if column == self.built.row_column => numbers(&rows.pick(&table_rows)),
             (_, Some(probe_rows)) if column == PROBE_ROW => numbers(&rows.pick(probe_rows)),
             (_, None) if column == PROBE_ROW => {
                 Ok(Vector::from_ints(rows.iter().map(|row| row as i64).collect(), None))
@@ -168,8 +166,9 @@ impl Probe {
 
     /// Tries each of `found` with the rows of its group, a batch of pairs at a time.
     fn expand(&self, found: &Input, groups: &[u32], levels: &[Cell<u8>], next: Next) -> Result<()> {
-        let stops_early = !self.matching.pairs && self.table.alone == Alone::Dropped;
-        let mut open: Vec<(u32, Range<u32>)> = (0..).zip(groups.iter().map(|&own| self.index.places(own))).collect();
+        let stops_early = !self.matching.pairs && self.built.alone == Alone::Dropped;
+        let mut open: Vec<(u32, Range<u32>)> =
+            (0..).zip(groups.iter().map(|&own| self.table.index.places(own))).collect();
         let mut width = if stops_early { FIRST_CANDIDATES } else { u32::MAX };
         while !open.is_empty() {
             let (mut probe_rows, mut places) = (Vec::new(), Vec::new());
@@ -193,13 +192,14 @@ impl Probe {
 
     /// Where equal keys are all that a match needs, marks each group once.
     fn mark_groups(&self, groups: Vec<u32>) {
-        let firsts = self.index.rows_at(simd::map(&groups, |group| self.index.places(group).start));
+        let firsts = self.table.index.rows_at(simd::map(&groups, |group| self.table.index.places(group).start));
         for (group, first) in
             groups.into_iter().zip(firsts).filter(|own| self.levels[own.1 as usize].load(Relaxed) != MATCHED)
         {
-            match self.index.places(group) {
+            match self.table.index.places(group) {
                 only if only.len() == 1 => self.levels[first as usize].store(MATCHED, Relaxed),
                 all => self
+                    .table
                     .index
                     .rows_at(all.collect())
                     .iter()
@@ -215,7 +215,7 @@ impl Step for Probe {
     }
 
     fn push(&self, input: &Input, next: Next) -> Result<()> {
-        let (found, groups) = self.index.find(&Expr::evaluate_all(&self.keys, input)?.columns, input.rows());
+        let (found, groups) = self.table.index.find(&Expr::evaluate_all(&self.keys, input)?.columns, input.rows());
         let is_recorded = self.probe.alone != Alone::Dropped;
         let mut found_levels = vec![UNMATCHED; if is_recorded { found.len() } else { 0 }];
         if !self.matching.pairs && self.is_unconditional() {
@@ -223,7 +223,7 @@ impl Step for Probe {
             (!is_recorded).then(|| self.mark_groups(groups));
         } else if !found.is_empty() {
             let levels = Cell::from_mut(&mut found_levels[..]).as_slice_of_cells();
-            input.with_rows(&found, |found| match self.index.is_unique() {
+            input.with_rows(&found, |found| match self.table.index.is_unique() {
                 true => self.try_pairs(found, None, groups, levels, next),
                 false => self.expand(found, &groups, levels, next),
             })?;
@@ -233,24 +233,24 @@ impl Step for Probe {
         }
         let mut levels = vec![UNMATCHED; input.rows()];
         found.iter().zip(found_levels).for_each(|(&row, level)| levels[row as usize] = level);
-        pass_on_alone(self.probe.alone, &self.table, &levels, input, next)
+        pass_on_alone(self.probe.alone, &self.built, &levels, input, next)
     }
 }
 
 impl Morsels for Remainder {
     fn count(&self) -> usize {
-        self.0.rows.rows.div_ceil(BATCH_ROWS)
+        self.0.table.rows.rows.div_ceil(BATCH_ROWS)
     }
 
     fn rows(&self, morsel: usize) -> usize {
-        BATCH_ROWS.min(self.0.rows.rows - morsel * BATCH_ROWS)
+        BATCH_ROWS.min(self.0.table.rows.rows - morsel * BATCH_ROWS)
     }
 
     fn read(&self, morsel: usize, worker: Worker, next: Next) -> Result<()> {
         let (join, rows) = (&self.0, morsel * BATCH_ROWS..morsel * BATCH_ROWS + self.rows(morsel));
         let levels: Vec<u8> = join.levels[rows.clone()].iter().map(|level| level.load(Relaxed)).collect();
-        Input::of_batch(&join.table.columns, &join.rows.slice(rows), worker, |input| {
-            pass_on_alone(join.table.alone, &join.probe, &levels, input, next)
+        Input::of_batch(&join.built.columns, &join.table.rows.slice(rows), worker, |input| {
+            pass_on_alone(join.built.alone, &join.probe, &levels, input, next)
         })
     }
 }

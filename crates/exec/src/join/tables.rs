@@ -5,11 +5,11 @@ use std::sync::Arc;
 use doric_columns::{Batch, Kind, Vector, VectorBuilder};
 
 use super::index::Index;
-use super::probe::{Matching, Probe, Side};
+use super::probe::{Alone, Matching, Probe, Side, Table};
 use crate::aggregate::GroupTable;
 use crate::buffer::Buffer;
 use crate::expr::Expr;
-use crate::pipeline::Flow;
+use crate::pipeline::{Flow, JoinedTable};
 use crate::sieve::KeySet;
 use crate::{Context, Result};
 
@@ -151,15 +151,20 @@ impl Collected {
             None => Index::hashed(context, &keys, rows.rows),
         };
         context.counters.note_build(rows.rows, index.method());
-        let memory = context.memory.take(rows.bytes() + index.bytes());
-        Ok(Probe::join(
-            rows,
-            index,
-            memory,
-            Side { columns: places, ..own },
-            flow,
-            Side { keys: probe_keys, ..other },
-            matching,
-        ))
+        let is_unique = |keys: &KeySet| keys.members.is_exact() && !keys.is_hashed && keys.distinct == rows.rows;
+        let unique = self.keys.iter().filter(|own| is_unique(&own.1)).map(|own| own.0).collect();
+        let is_in_every_row =
+            matching.pairs && other.alone == Alone::Dropped && own.alone == Alone::Dropped && rows.rows > 0;
+        let joined = is_in_every_row.then(|| JoinedTable {
+            columns: places.clone(),
+            rows: rows.clone(),
+            unique,
+            row_column: own.row_column,
+        });
+        let table = Table { _memory: context.memory.take(rows.bytes() + index.bytes()), rows, index };
+        let mut flow =
+            Probe::join(table, Side { columns: places, ..own }, flow, Side { keys: probe_keys, ..other }, matching);
+        flow.joined.extend(joined);
+        Ok(flow)
     }
 }

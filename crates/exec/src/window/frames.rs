@@ -13,12 +13,16 @@ pub enum Bound {
     Peers,
     /// So many rows after the current one.
     Rows(i64),
+    /// The rows whose order key is so much further on than the current one's.
+    Distance(i64),
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Frame {
     pub start: Bound,
     pub end: Bound,
+    /// Whether the order key, which a `Distance` needs to be a single integer, descends.
+    pub descending: bool,
 }
 
 pub(super) struct Layout {
@@ -43,15 +47,27 @@ impl Layout {
         Self { partitions, peers }
     }
 
-    pub fn frames(&self, frame: Frame) -> Spans {
+    pub fn frames(&self, frame: Frame, order: &Batch) -> Spans {
         let of_row = |(row, (partition, peers)): (i64, (&Range<u32>, &Range<u32>))| {
             let within = |row: i64| row.clamp(partition.start.into(), partition.end.into()) as u32;
+            // The first row past a distance, or with `reaches` the first that is at least so far.
+            let beyond = |distance: i64, reaches: bool| {
+                let (key, sign) = (&order.columns[0], if frame.descending { -1 } else { 1 });
+                let place = |row: usize| sign * i128::from(key.ints()[row]);
+                let limit = (!key.is_null(row as usize))
+                    .then(|| place(row as usize) + i128::from(distance) - i128::from(reaches))?;
+                let is_before =
+                    |other: usize| if key.is_null(other) { other < row as usize } else { place(other) <= limit };
+                Some(key::partition_point(partition.start as usize..partition.end as usize, is_before) as u32)
+            };
             let start = match frame.start {
+                Bound::Distance(distance) => beyond(distance, true).unwrap_or(peers.start),
                 Bound::Partition => partition.start,
                 Bound::Peers => peers.start,
                 Bound::Rows(rows) => within(row.saturating_add(rows)),
             };
             let end = match frame.end {
+                Bound::Distance(distance) => beyond(distance, false).unwrap_or(peers.end),
                 Bound::Partition => partition.end,
                 Bound::Peers => peers.end,
                 Bound::Rows(rows) => within((row + 1).saturating_add(rows)),

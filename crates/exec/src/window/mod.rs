@@ -148,8 +148,9 @@ impl Step for Window {
     }
 
     fn push(&self, input: &Input, next: Next) -> Result<()> {
-        let layout = Layout::of(&Expr::evaluate_all(&self.partition, input)?, &Expr::evaluate_all(&self.order, input)?);
-        let frames = layout.frames(self.frame);
+        let order = Expr::evaluate_all(&self.order, input)?;
+        let layout = Layout::of(&Expr::evaluate_all(&self.partition, input)?, &order);
+        let frames = layout.frames(self.frame, &order);
         let evaluate =
             |own: &(usize, Function)| input.worker.poll().and_then(|()| own.1.evaluate(input, &layout, &frames));
         let results: Vec<Vector> = self.functions.iter().map(evaluate).collect::<Result<_>>()?;
