@@ -136,3 +136,10 @@ def test_a_table_that_holds_duplicates_cannot_get_a_unique_key(twin: Twin) -> No
     failure = twin.doric.failure("ALTER TABLE t RESET (duplicate_key), SET (unique_key = 'k')")
     assert failure.sqlstate in (sqlstate.UNIQUE_VIOLATION, sqlstate.FEATURE_NOT_SUPPORTED)
     ledger.assert_intact_and_writable(twin)
+
+
+def test_an_empty_table_takes_a_new_key(session: Session) -> None:
+    session.run("CREATE TABLE t (k int) USING doric", "ALTER TABLE t SET (unique_key = 'k')")
+    assert session.rows("SELECT * FROM t") == []
+    session.run("INSERT INTO t VALUES (1), (1)")
+    assert session.rows("SELECT * FROM t") == [(1,)]

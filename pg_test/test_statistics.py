@@ -112,3 +112,86 @@ def test_vacuum_removes_dead_index_entries(session: Session, model: Model, compa
     vacuum_everything_dead(session)
     entries = "SELECT tuple_count + dead_tuple_count FROM pgstattuple('t_amount')"
     assert session.value(entries) == 2508
+
+
+def planned_rows(session: Session, query: str) -> float:
+    return float(session.value(f"EXPLAIN (FORMAT json) {query}")[0]["Plan"]["Plan Rows"])
+
+
+def assert_planned_well(session: Session, query: str, factor: float = 2) -> None:
+    actual = session.value(f"SELECT count(*) FROM ({query})")
+    assert actual / factor <= planned_rows(session, query) <= actual * factor, query
+
+
+def create_unanalyzed(session: Session, *, partitioned: bool) -> None:
+    session.run(
+        f"""CREATE TABLE t (day date, k bigint, few int, sparse bigint, word text,
+                            price numeric(9, 2))
+            {"PARTITION BY RANGE (day)" * partitioned}
+            USING doric WITH (duplicate_key = 'day, k')"""
+    )
+    for n in range(20 * partitioned):
+        bounds = f"FROM (date '2030-01-01' + {2 * n}) TO (date '2030-01-01' + {2 * n + 2})"
+        session.run(f"CREATE TABLE t_{n} PARTITION OF t FOR VALUES {bounds}")
+    session.run(
+        """INSERT INTO t
+           SELECT date '2030-01-01' + k / 5000, k, nullif(abs(hashint4(k)) % 5, 0),
+                  hashint4(hashint4(k + 1) % 10000), md5((hashint4(k + 2) % 500)::text),
+                  power(abs(hashint4(k + 3)) % 1000, 2)
+           FROM generate_series(0, 199999) k"""
+    )
+
+
+@pytest.mark.parametrize("partitioned", [False, True], ids=["table", "parent"])
+def test_the_planner_needs_no_analyze(session: Session, *, partitioned: bool) -> None:
+    create_unanalyzed(session, partitioned=partitioned)
+    for column in ("day", "k", "few", "sparse", "word"):
+        assert_planned_well(session, f"SELECT {column} FROM t GROUP BY 1")
+    for condition in ("few IS NULL", "few = 3", "k < 20000", "day >= '2030-02-06'", "k = 77"):
+        # The planner expects at least one row of each partition.
+        assert_planned_well(
+            session, f"SELECT * FROM t WHERE {condition}", 25 if "77" in condition else 2
+        )
+    if not partitioned:
+        assert_planned_well(session, "SELECT * FROM t WHERE price < 40000")
+
+
+def test_figures_follow_growth_and_give_way_to_analyze(session: Session) -> None:
+    groups = "SELECT v FROM t GROUP BY 1"
+    session.run("CREATE TABLE t (v int) USING doric")
+    session.run("INSERT INTO t SELECT k % 7 FROM generate_series(1, 500) k")
+    assert planned_rows(session, groups) == 7
+    session.run("INSERT INTO t SELECT k % 70 FROM generate_series(1, 5000) k")
+    assert planned_rows(session, groups) == 70
+    session.run("ALTER TABLE t ALTER v SET (n_distinct = 33)", "ANALYZE t")
+    assert planned_rows(session, groups) == 33
+
+
+@pytest.mark.parametrize(
+    ("guard", "is_shown"),
+    [
+        ("GRANT SELECT (v) ON t TO {}", True),
+        ("GRANT SELECT (w) ON t TO {}", False),
+        ("GRANT SELECT ON t TO {}; ALTER TABLE t ENABLE ROW LEVEL SECURITY", False),
+    ],
+)
+@pytest.mark.parametrize("partitioned", [False, True], ids=["table", "parent"])
+def test_bounds_are_shown_only_to_those_who_may_read_them(
+    session: Session, role: str, guard: str, *, is_shown: bool, partitioned: bool
+) -> None:
+    session.run(
+        f"CREATE TABLE t (v int, w int) {'PARTITION BY LIST (w)' * partitioned} USING doric",
+        *["CREATE TABLE part PARTITION OF t DEFAULT"] * partitioned,
+        "INSERT INTO t SELECT generate_series(1, 5000)",
+        "CREATE POLICY some_rows ON t USING (v > 10)",
+        """CREATE FUNCTION tell(int, int) RETURNS bool LANGUAGE plpgsql STRICT AS
+           $$ BEGIN RAISE NOTICE '%', $1; RETURN $1 < $2; END $$""",
+        """CREATE OPERATOR <<< (FUNCTION = tell, LEFTARG = int, RIGHTARG = int,
+                                RESTRICT = scalarltsel)""",
+        guard.format(role),
+        f"SET ROLE {role}",
+    )
+    told: list[Any] = []
+    session.connection.add_notice_handler(told.append)
+    session.outcome("EXPLAIN SELECT 1 FROM t WHERE v <<< 100")
+    assert bool(told) == is_shown

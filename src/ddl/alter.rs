@@ -104,10 +104,12 @@ impl Change {
         }
         if was_rewritten {
             check_merged_rows(*table, &after);
-        } else if self.before.is_none_or(|before| !before.has_arrangement_of(&after)) {
+        } else if self.before.as_ref().is_none_or(|before| !before.has_arrangement_of(&after)) {
             // SAFETY: the table is open. It raises an error if a query of this session is still reading it.
             unsafe { pg_sys::CheckTableNotInUse(table.raw(), c"ALTER TABLE".as_ptr()) };
             rebuild(*table);
+        } else if self.before.is_some_and(|before| before.layout.buckets != after.layout.buckets) {
+            crate::workers::look_at(*table);
         }
     }
 }

@@ -13,6 +13,7 @@ mod paths;
 mod query;
 mod running;
 mod spec;
+pub mod statistics;
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
@@ -40,6 +41,7 @@ fn earlier() -> &'static Earlier {
 
 pub fn install() {
     node::register();
+    statistics::install();
     // SAFETY: this runs once, in the postmaster, before any hook can be called.
     EARLIER.get_or_init(|| unsafe {
         Earlier {

@@ -31,12 +31,11 @@ impl Reader<'_> {
         probes: &Probes,
         probe: usize,
     ) -> Vec<(u64, usize)> {
-        let rows = self
-            .directory
-            .store
-            .header(entry)
-            .prefixes
-            .narrow(&KeyBounds::of_row(&probes.keys, probe), entry.rows as usize);
+        let header = self.directory.store.header(entry);
+        if !probes.may_be_in(probe, &header, fields) {
+            return Vec::new();
+        }
+        let rows = header.prefixes.narrow(&KeyBounds::of_row(&probes.keys, probe), entry.rows as usize);
         if rows.is_empty() {
             return Vec::new();
         }

@@ -1,6 +1,6 @@
 //! What a backend remembers of a table between statements. It goes when PostgreSQL invalidates the table.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use foldhash::HashMap;
@@ -10,6 +10,7 @@ use super::Store;
 use super::row::Recent;
 use super::view::{Latest, View};
 use crate::pg::transaction::Standing;
+use crate::plan::statistics::{Figures, Subject};
 use crate::write::definition::Definition;
 
 #[derive(Default)]
@@ -24,6 +25,9 @@ pub struct Cached {
     pub ended: RefCell<HashMap<u64, (TransactionId, Standing)>>,
     /// When the planner last asked, the table's blocks then, and its rows.
     pub estimate: Cell<Option<(i64, u32, f64)>>,
+    pub statistics: RefCell<HashMap<Subject, Rc<Figures>>>,
+    /// For a partitioned table, whether all its partitions were doric tables when that was first asked.
+    pub has_doric_partitions: OnceCell<bool>,
 }
 
 thread_local! {
@@ -38,6 +42,11 @@ pub fn install() {
     }
     // SAFETY: the callback is static.
     unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(invalidate), pg_sys::Datum::null()) };
+}
+
+/// What is remembered of a table, if anything is.
+pub fn peek(table: Oid) -> Option<Rc<Cached>> {
+    TABLES.with_borrow(|tables| tables.get(&table).cloned())
 }
 
 /// Forgets one table, or all for an invalid OID.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use doric_columns::buckets::Spread;
 use doric_columns::directory::{Author, Entry, SegmentEntry, keys};
 use doric_columns::lookup::Probes;
 use doric_columns::page::{self, Pages};
@@ -115,6 +116,11 @@ fn check_values(entry: &SegmentEntry, pages: SegmentPages) -> doric_columns::Res
         )?;
     }
     let key = |id| fields.iter().position(|field| field.id == id).map(|field| batch.columns[field].clone());
+    if let Some(spread) = &header.spread {
+        let values = spread.columns.iter().copied().map(key).collect::<Option<Vec<_>>>();
+        let actual = values.map(|values| Spread::of(spread.columns.clone(), &values, 0..batch.rows));
+        require(actual.as_ref() == Some(spread), "a segment's rows differ from its range of hashes")?;
+    }
     let keys = header
         .order
         .iter()

@@ -10,12 +10,12 @@ use std::sync::Arc;
 use doric_columns::directory::keys::{self, Keys, Kind};
 use doric_columns::directory::{Author, Difference, Entry, Layer, LayerName, MAX_CONTENT_BYTES, Merge, State};
 use doric_columns::policy::{self, FAN_IN, Shape, Step};
-use doric_columns::{Batch, Layout, segment};
+use doric_columns::{BLOCK_ROWS, Batch, Layout, segment};
 use foldhash::HashSet;
 use pgrx::pg_sys;
 
-use super::contents::{Collector, Contents, Source};
-use super::merging::Output;
+use super::contents::{Collector, Contents, Source, StoredSegment};
+use super::merging::{GroupedRuns, Output};
 use super::reader::Reader;
 use super::{Directory, RunEnd, Stamp, Tuple, generation, random_id};
 use crate::pg::error::serialization_failure;
@@ -105,6 +105,12 @@ impl<'a> Compaction<'a> {
         }
     }
 
+    fn remove_parts(&mut self, contents: &Contents, parts: impl IntoIterator<Item = usize>) {
+        let ids: HashSet<u64> =
+            parts.into_iter().filter_map(|part| Some(contents.parts[part].segment()?.address.id)).collect();
+        self.remove_segments(|segment| ids.contains(&segment));
+    }
+
     /// Sends later transactions to a new generation, so that this one can be closed once it is folded.
     pub fn seal(&mut self) {
         let has_deltas = Kind::deltas().any(|kind| self.directory().has_any(kind.of(self.next.current), |_| true));
@@ -134,31 +140,57 @@ impl<'a> Compaction<'a> {
         // Without a key, rows stay in their order of arrival among the segments.
         let small: Vec<Vec<usize>> =
             contents.runs().into_iter().filter(|run| contents.parts[run[0]].segment().is_none()).collect();
-        let is_sorted = !self.layout.order.is_empty();
+        let is_sorted = !self.layout.keeps_arrival_order();
         for runs in small.chunk_by(|a, b| is_sorted || a[0] + 1 == b[0]).flat_map(|runs| runs.chunks(FAN_IN)) {
             contents.merge_runs(runs, &self.output());
         }
     }
 
-    /// Takes one bounded step towards fewer runs and deleted rows. Returns false if none is needed.
+    /// What the policy knows of the base's segments.
+    fn shapes(&self) -> Vec<Shape> {
+        let (store, view, mut shapes) = (self.directory().store, &self.reader.view, Vec::new());
+        let live =
+            |own: &StoredSegment| u64::from(own.entry.rows).saturating_sub(view.masked_rows(own.entry.address.id));
+        for run in view.segments.chunk_by(|a, b| a.entry.run == b.entry.run) {
+            // Tiny runs merge whatever their buckets, or each bucket would collect some.
+            let group = match self.layout.buckets.is_some() && run.iter().map(live).sum::<u64>() >= BLOCK_ROWS as u64 {
+                true => self.layout.group_of(run.iter().map(|own| store.header(&own.entry))),
+                false => self.layout.all_buckets(),
+            };
+            shapes.extend(run.iter().map(|own| Shape {
+                run: own.entry.run,
+                rows: own.entry.rows.into(),
+                live: live(own),
+                group,
+            }));
+        }
+        shapes
+    }
+
+    /// Takes one bounded step towards fewer runs and deleted rows, and the table's buckets. Returns false if none is
+    /// needed.
     pub fn merge_step(&mut self) -> bool {
         let (store, view) = (self.directory().store, self.reader.view.clone());
-        let shape = |segment: &super::contents::StoredSegment| {
-            let (entry, rows) = (&segment.entry, u64::from(segment.entry.rows));
-            Shape { run: entry.run, rows, live: rows.saturating_sub(view.masked_rows(entry.address.id)) }
-        };
-        let (shapes, is_sorted) = (view.segments.iter().map(shape).collect::<Vec<_>>(), !self.layout.order.is_empty());
+        let (shapes, is_sorted) = (self.shapes(), !self.layout.keeps_arrival_order());
         let raw_bytes = |segment: usize| store.header(&view.segments[segment].entry).raw_bytes;
         let Some(step) = policy::next_step(&shapes, &self.next.merges, is_sorted, raw_bytes) else { return false };
         let is_read = |at: usize| match &step {
             Step::Rewrite(parts) => parts.contains(&at),
             Step::Continue(merge) => self.next.merges[*merge].sources.contains(&shapes[at].run),
             Step::Start(sources) => sources.contains(&shapes[at].run),
+            Step::Split(run) => shapes[at].run == *run,
         };
         let contents = Collector::default().finish(store, &view).with_masks(&view, is_read);
         match step {
             Step::Rewrite(parts) => self.rewrite(&contents, parts),
             Step::Continue(merge) => self.advance_merge(&contents, merge),
+            Step::Split(run) => {
+                let run: Vec<usize> = (0..shapes.len()).filter(|&at| shapes[at].run == run).collect();
+                let parts = contents.first_to_split(&run);
+                let groups = shapes[run[0]].group.divide(parts.iter().map(|&at| shapes[at].live).sum());
+                contents.deal_runs(&[parts.to_vec()], &groups, &self.output());
+                self.remove_parts(&contents, parts.iter().copied());
+            }
             Step::Start(sources) => {
                 self.next.merges.push(Merge { run: store.take_row_ids(1), sources });
                 self.advance_merge(&contents, self.next.merges.len() - 1);
@@ -178,9 +210,7 @@ impl<'a> Compaction<'a> {
                 segment::encode(self.layout, &batch, &(0..batch.rows as u32).collect::<Vec<_>>(), random_id());
             self.directory().append_segments(&mut RunEnd { run, next_ordinal }, &[encoded], self.stamp());
         }
-        let replaced: Vec<u64> =
-            contents.parts[parts].iter().filter_map(|part| Some(part.segment()?.address.id)).collect();
-        self.remove_segments(|segment| replaced.contains(&segment));
+        self.remove_parts(contents, parts);
     }
 
     fn advance_merge(&mut self, contents: &Contents, merge: usize) {
@@ -213,12 +243,14 @@ impl<'a> Compaction<'a> {
     /// Removes all rows, for the caller to write them again under new ids.
     pub fn discard_all(&mut self) -> Contents {
         self.stamp();
+        // A table that never had a row gets a state here, and no tuple may come before the metapage.
+        self.directory().store.take_row_ids(1);
         self.next.rearranged = self.next.sequence + 1;
         self.take_all()
     }
 
     /// One pass towards a single run with no deleted rows. Returns whether another is needed.
-    pub fn merge_all(&mut self) -> bool {
+    fn merge_all(&mut self) -> bool {
         let contents = self.reader.contents();
         let is_whole =
             |part: &super::contents::StoredPart| matches!(part.source, Source::Segment(_)) && part.deleted.is_none();
@@ -230,6 +262,24 @@ impl<'a> Compaction<'a> {
             runs.chunks(FAN_IN).for_each(|runs| contents.merge_runs(runs, &self.output()));
         }
         runs.len() > FAN_IN
+    }
+
+    /// As [`Self::merge_all`], towards a run for each group of buckets, in a table that has no deltas.
+    fn merge_buckets(&mut self) -> bool {
+        let contents = self.reader.contents();
+        let GroupedRuns { groups, mut inside, strays } = contents.runs_by_group(self.layout);
+        if !strays.is_empty() {
+            strays.chunks(FAN_IN).for_each(|runs| contents.deal_runs(runs, &groups, &self.output()));
+            self.remove_parts(&contents, strays.concat());
+            return true;
+        }
+        // Every segment with a mask goes, so none is left whose rows a merge has moved.
+        inside
+            .retain(|runs| runs.len() > 1 || runs.iter().flatten().any(|&part| contents.parts[part].deleted.is_some()));
+        inside.iter().flat_map(|runs| runs.chunks(FAN_IN)).for_each(|runs| contents.merge_runs(runs, &self.output()));
+        self.remove_parts(&contents, inside.concat().concat());
+        self.next.merges.clear();
+        inside.iter().any(|runs| runs.len() > FAN_IN)
     }
 
     /// Merges the new masks with the layers that are not much larger, or are mostly about segments that have gone.
@@ -303,17 +353,24 @@ pub fn lock(table: pg_sys::Oid, waits: bool) -> bool {
     waits.then(|| lock.take()).is_some() || lock.try_take()
 }
 
-/// Leaves what is committed now as one run with no deleted rows.
+/// Leaves what is committed now as one run, or one for each group of buckets, with no deleted rows.
 pub fn compact(directory: &Directory, layout: &Arc<Layout>) {
     // A transaction that keeps one snapshot will see its own output, so that must hold just what it saw before.
     let snapshot = Snapshot::of_transaction().unwrap_or_else(Snapshot::latest);
-    loop {
+    let pass = |work: &dyn Fn(&mut Compaction) -> bool| {
         let mut compaction = Compaction::begin(directory, layout, &snapshot);
         compaction.seal();
-        let needs_more = compaction.merge_all();
+        let needs_more = work(&mut compaction);
         compaction.finish();
-        if !needs_more {
-            return;
-        }
+        needs_more
+    };
+    if layout.buckets.is_none() {
+        while pass(&|compaction| compaction.merge_all()) {}
+    } else {
+        pass(&|compaction| {
+            compaction.fold();
+            true
+        });
+        while pass(&|compaction| compaction.merge_buckets()) {}
     }
 }

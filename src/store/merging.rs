@@ -1,7 +1,8 @@
-//! Merges sorted runs into one. Rows keep their ids.
+//! Merges sorted runs into one, or into one for each group of buckets. Rows keep their ids.
 
 use std::sync::Arc;
 
+use doric_columns::buckets::{Group, SPLIT_ROWS};
 use doric_columns::run_merge::{Run, RunMerge};
 use doric_columns::segment::{MAX_RAW_BYTES, MAX_ROWS};
 use doric_columns::{Batch, Layout, Vector, key};
@@ -14,6 +15,16 @@ use crate::settings;
 /// What one step of a merge writes. It bounds the time for which locks are held, and the extra space.
 const STEP_ROWS: usize = 2 * MAX_ROWS;
 const STEP_BYTES: usize = 2 * MAX_RAW_BYTES;
+/// A step of splitting takes more rows, since it makes many runs of them.
+const SPLIT_STEP_ROWS: usize = 16 * MAX_ROWS;
+
+/// A table's runs, each as its parts.
+pub(super) struct GroupedRuns {
+    pub groups: Vec<Group>,
+    /// For each group, the runs that have only its rows.
+    pub inside: Vec<Vec<Vec<usize>>>,
+    pub strays: Vec<Vec<usize>>,
+}
 
 /// Where merged rows go.
 pub(super) struct Output<'a> {
@@ -57,34 +68,80 @@ impl Contents {
 
     /// Writes the live rows of `runs` as one run.
     pub(super) fn merge_runs(&self, runs: &[Vec<usize>], output: &Output) {
-        let (budget, layout) = (settings::load_buffer(), output.layout);
-        let mut end = RunEnd { run: self.parts[runs[0][0]].place().0, next_ordinal: 0 };
-        // One batch is encoded on other threads while the next is merged.
-        let mut job: Option<EncodeJob> = None;
-        let mut advance = |batch: Option<Batch>| {
-            if let Some(job) = job.take() {
-                output.append(&mut end, job);
-            }
-            job = batch.map(|batch| crate::write::start_job(layout, batch));
+        self.deal_runs(runs, &[output.layout.all_buckets()], output);
+    }
+
+    /// Writes the live rows of `runs` as one run for each of `groups`. A single one takes the first run's number.
+    pub(super) fn deal_runs(&self, runs: &[Vec<usize>], groups: &[Group], output: &Output) {
+        let (budget, layout, is_dealt) = (settings::load_buffer(), output.layout, groups.len() > 1);
+        let first_run = match is_dealt {
+            true => output.directory.store.take_row_ids(groups.len() as u64),
+            false => self.parts[runs[0][0]].place().0,
         };
-        let (mut merged, mut bytes) = (Vec::new(), 0);
+        let mut ends: Vec<RunEnd> =
+            (first_run..).take(groups.len()).map(|run| RunEnd { run, next_ordinal: 0 }).collect();
+        // One batch is encoded on other threads while the next is merged.
+        let mut job: Option<(usize, EncodeJob)> = None;
+        let mut advance = |batch: Option<(usize, Batch)>| {
+            if let Some((group, job)) = job.take() {
+                output.append(&mut ends[group], job);
+            }
+            job = batch.map(|(group, batch)| (group, crate::write::start_job(layout, batch, is_dealt)));
+        };
+        let (mut merged, mut bytes) = (vec![Vec::new(); groups.len()], vec![0; groups.len()]);
         let slice_bytes = (budget / runs.len()).max(1 << 20);
         for batch in RunMerge::new(layout, runs.iter().map(|parts| self.read_run(parts, layout, slice_bytes, MAX_ROWS)))
         {
-            let batch = Batch::concat(&[batch]);
-            bytes += batch.bytes();
-            merged.push(batch);
-            if bytes >= (budget / 2).max(MAX_RAW_BYTES) {
+            let shares = match is_dealt {
+                true => layout.deal(&batch, 0..batch.rows as u32, groups).iter().map(|rows| batch.take(rows)).collect(),
+                false => vec![batch],
+            };
+            for (group, share) in shares.into_iter().enumerate().filter(|share| share.1.rows > 0) {
+                let share = Batch::concat(&[share]);
+                bytes[group] += share.bytes();
+                merged[group].push(share);
+            }
+            while bytes.iter().sum::<usize>() >= (budget / 2).max(MAX_RAW_BYTES)
+                && let Some(largest) = (0..groups.len()).max_by_key(|&group| bytes[group])
+            {
                 // The rows past the last whole segment wait for more.
-                let all = Batch::concat(&std::mem::take(&mut merged));
+                let all = Batch::concat(&std::mem::take(&mut merged[largest]));
                 let whole = whole_segments(all.rows);
-                merged.push(Batch::concat(&[all.slice(whole..all.rows)]));
-                bytes = merged[0].bytes();
-                advance(Some(all.slice(0..whole)));
+                merged[largest].push(Batch::concat(&[all.slice(whole..all.rows)]));
+                bytes[largest] = merged[largest][0].bytes();
+                advance(Some((largest, all.slice(0..whole))));
             }
         }
-        advance(Some(Batch::concat(&merged)).filter(|rest| rest.rows > 0));
+        let rests = merged.into_iter().map(|rest| Batch::concat(&rest)).enumerate();
+        rests.filter(|rest| rest.1.rows > 0).for_each(|rest| advance(Some(rest)));
         advance(None);
+    }
+
+    /// Assigns each run to one of the groups of buckets that a table of this size has.
+    pub(super) fn runs_by_group(&self, layout: &Layout) -> GroupedRuns {
+        let groups = layout.all_buckets().divide(self.live_rows() as u64);
+        let (mut inside, mut strays) = (vec![Vec::new(); groups.len()], Vec::new());
+        for run in self.runs() {
+            let entries: Option<Vec<_>> = run.iter().map(|&part| self.parts[part].segment()).collect();
+            let own = entries.map_or(layout.all_buckets(), |entries| {
+                layout.group_of(entries.into_iter().map(|entry| self.store.header(entry)))
+            });
+            groups.iter().position(|group| group.contains(own)).map_or(&mut strays, |at| &mut inside[at]).push(run);
+        }
+        GroupedRuns { groups, inside, strays }
+    }
+
+    /// The first of a run's parts, as many as one step of splitting takes.
+    pub(super) fn first_to_split<'a>(&self, run: &'a [usize]) -> &'a [usize] {
+        let live = |part: &usize| self.parts[*part].rows - self.parts[*part].deleted_rows();
+        let (total, mut rows, mut bytes) = (run.iter().map(live).sum::<usize>(), 0, 0);
+        let is_last = |part: &usize| {
+            rows += live(part);
+            bytes += self.parts[*part].segment().map_or(0, |entry| self.store.header(entry).raw_bytes as usize);
+            // Neither these rows nor the rest may be too few to split.
+            (rows >= SPLIT_STEP_ROWS || bytes >= STEP_BYTES) && rows.min(total - rows) >= SPLIT_ROWS as usize
+        };
+        &run[..run.iter().position(is_last).map_or(run.len(), |last| last + 1)]
     }
 
     /// Writes the least live rows of `runs` at `end`, and returns the part and position that each came from.
@@ -111,7 +168,7 @@ impl Contents {
         let origins = batch.columns.last().into_iter().flat_map(Vector::ints);
         let origins = origins.map(|&origin| ((origin >> 32) as usize, origin as u32)).collect();
         if batch.rows > 0 {
-            output.append(&mut end, crate::write::start_job(layout, batch));
+            output.append(&mut end, crate::write::start_job(layout, batch, false));
         }
         origins
     }

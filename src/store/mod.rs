@@ -19,6 +19,7 @@ mod metapage;
 mod pages;
 pub mod reader;
 pub mod row;
+pub mod sampling;
 mod segments;
 mod space;
 pub mod tid;

@@ -65,7 +65,8 @@ impl Directory {
         FreeSpace::around(used)
     }
 
-    /// Adds segments to a run. Those without row ids of their own count up from the run's number.
+    /// Adds segments to a run. Those without row ids of their own count up from the run's number, and each
+    /// further run that they start is numbered by its first id.
     pub fn append_segments(&self, end: &mut RunEnd, segments: &[Encoded], stamp: Stamp) {
         let (store, mut next_id) = (self.store, end.run);
         let lock = |purpose| TableLock::exclusive(store.table.oid(), purpose);
@@ -74,6 +75,9 @@ impl Directory {
                 let mut free = self.free_space();
                 lock(Purpose::Reuse).during(|| ());
                 for segment in segments {
+                    if segment.starts_run {
+                        *end = RunEnd { run: next_id, next_ordinal: 0 };
+                    }
                     let (least, most) = segment.id_bounds.unwrap_or((next_id, next_id + u64::from(segment.rows) - 1));
                     let entry = SegmentEntry {
                         address: segment.address.clone(),

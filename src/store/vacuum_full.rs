@@ -12,7 +12,7 @@ use doric_columns::directory::{Author, Entry, FreeSpace, SegmentEntry};
 use doric_columns::policy::FAN_IN;
 use pgrx::pg_sys;
 
-use super::merging::Output;
+use super::merging::{GroupedRuns, Output};
 use super::pages::{Returns, SegmentPages};
 use super::reader::Reader;
 use super::{Directory, Stamp, Store, Tuple};
@@ -54,7 +54,9 @@ pub fn copy(old: Store, new: Store, layout: &Arc<Layout>, cutoffs: &Cutoffs) {
         let stamp = Stamp { author: Author::Compaction, command: crate::pg::writing_command(), frozen: true };
         let output = Output { directory: &Directory::open(new, Lock::Exclusive), layout, stamp };
         let contents = Reader::new(&directory, &settled).contents();
-        contents.runs().chunks(FAN_IN).for_each(|runs| contents.merge_runs(runs, &output));
+        let GroupedRuns { groups, inside, strays } = contents.runs_by_group(layout);
+        strays.chunks(FAN_IN).for_each(|runs| contents.deal_runs(runs, &groups, &output));
+        inside.iter().flat_map(|runs| runs.chunks(FAN_IN)).for_each(|runs| contents.merge_runs(runs, &output));
     }
 }
 

@@ -16,7 +16,7 @@ use crate::rows::{Hold, Marker, Outcome, Patience, fetch};
 use crate::shared::speculation;
 use crate::store::tid::{id_of, tid_of};
 use crate::store::{Directory, Store};
-use crate::write::pending;
+use crate::write::pending::{self, Statement};
 
 thread_local! {
     static SPECULATING_COMMAND: Cell<CommandId> = const { Cell::new(0) };
@@ -134,6 +134,10 @@ unsafe extern "C-unwind" fn finish_bulk_insert(relation: pg_sys::Relation, _flag
     guard(|| {
         // SAFETY: the relation is the callback's.
         let store = unsafe { store(relation) };
+        // COPY says this of a partition whenever it turns to too many others. Its own end writes their rows.
+        if store.table.class().relispartition && matches!(pending::current_statement(), Some(Statement::Copy(_))) {
+            return;
+        }
         store.ensure_directory();
         pending::finish_statement(|table| table == store.table.oid());
         crate::ddl::note_rewritten(store.table);

@@ -55,6 +55,11 @@ impl Constraints {
         }
     }
 
+    /// Whether [`Self::prepare`] can do anything.
+    pub fn are_any(self) -> bool {
+        self.has_generated || self.has_checks || self.is_partition
+    }
+
     /// Completes a proposed row and checks its partition. With `is_stored`, also NOT NULL and CHECK.
     #[inline]
     pub fn prepare(self, slot: Slot, is_stored: bool) {

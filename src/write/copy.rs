@@ -1,4 +1,4 @@
-//! COPY FROM into a doric table. PostgreSQL parses; the rows go straight into columns.
+//! COPY FROM into a doric table, or a partitioned table of such. PostgreSQL parses; the rows go straight into columns.
 //!
 //! Anything unusual, every error in the statement included, is left to PostgreSQL's own COPY, which inserts through
 //! the access method.
@@ -9,10 +9,11 @@ use pgrx::pg_sys;
 
 use super::constraints::Constraints;
 use super::definition::Definition;
+use super::load::{Load, is_watched};
 use super::planning::value_columns;
 use super::request::has_write_trigger;
 use super::rowwise::Inserter;
-use super::{indexes, pending};
+use super::{pending, routing};
 use crate::pg::evaluator::Executor;
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::slot::Slot;
@@ -36,10 +37,12 @@ pub fn run(statement: &pg_sys::CopyStmt, target: pg_sys::Oid, text: *const std::
     let table = OpenRelation::try_open(target, Lock::Held).filter(|_| statement.whereClause.is_null())?;
     let is_table = table.is_doric() && table.class().relkind as u8 == pg_sys::RELKIND_RELATION;
     let keyed = (is_table || table.is_partitioned()).then(|| Definition::if_keyed(*table)).flatten();
-    let is_watched = !is_table
-        || has_write_trigger(*table)
-        || keyed.as_ref().is_some_and(|own| indexes::watch_each_row(*table, own));
-    if is_watched && keyed.is_none() {
+    let takes_batches = match &keyed {
+        _ if !is_table => routing::takes_batches(*table),
+        Some(definition) => !is_watched(*table, definition),
+        None => !has_write_trigger(*table),
+    };
+    if !takes_batches && keyed.is_none() {
         return None;
     }
     // SAFETY: the same steps, in the same order, as PostgreSQL's `DoCopy` takes with an open table.
@@ -71,85 +74,65 @@ pub fn run(statement: &pg_sys::CopyStmt, target: pg_sys::Oid, text: *const std::
     };
     // SAFETY: the source was opened for this table, and is ended once.
     unsafe {
-        let rows = match keyed.filter(|_| is_watched) {
-            Some(definition) => load_watched(*table, &definition, state, source),
-            None => load(*table, source),
-        };
+        let rows = load(*table, keyed.as_deref(), takes_batches, state, source);
         pg_sys::EndCopyFrom(source);
         Some(rows)
     }
 }
 
-unsafe fn load(table: Relation, source: pg_sys::CopyFromState) -> u64 {
-    let (executor, writer) = (Executor::new(), pending::writer(table, pg::writing_command()));
-    let is_stored = writer.borrow().definition.stores_rows_as_given();
-    // SAFETY: the caller passes a source for `table`, and the executor outlives the constraints.
-    let rows = unsafe {
-        let constraints = Constraints::new(table, 0, executor.raw());
-        let prepare = |slot| {
-            constraints.forget_row();
-            constraints.prepare(slot, is_stored);
-        };
-        for_each_row(table, &executor, source, prepare, |slot| {
-            writer.borrow_mut().start_inserting(table, false);
-            pending::push(&writer, slot);
-        })
-    };
-    pending::finish_statement(|_| true);
-    rows
-}
-
-/// Sets up as much of a ModifyTable's state as triggers and partitions need.
-unsafe fn load_watched(
+/// Sets up as much of a ModifyTable's state as triggers and partitions need, and stores the rows.
+unsafe fn load(
     table: Relation,
-    definition: &Definition,
+    keyed: Option<&Definition>,
+    takes_batches: bool,
     parse: *mut pg_sys::ParseState,
     source: pg_sys::CopyFromState,
 ) -> u64 {
     let executor = Executor::new();
     // SAFETY: the caller passes the parse state and the source for `table`. The steps are those of `CopyFrom`.
     executor.memory().run(|| unsafe {
-        let (estate, state) = (executor.raw(), node::new::<pg_sys::ModifyTableState>());
-        let target = version::start_copy_executor(estate, parse, value_columns(definition));
+        let estate = executor.raw();
+        let target = version::start_copy_executor(estate, parse, keyed.map_or(null_mut(), value_columns));
         ((*estate).es_output_cid, (*estate).es_snapshot) = (pg::writing_command(), pg_sys::GetActiveSnapshot());
-        (state.ps.state, state.operation, state.canSetTag) = (estate, pg_sys::CmdType::CMD_INSERT, true);
-        (state.mt_nrels, state.resultRelInfo, state.rootResultRelInfo) = (1, target, target);
         pg_sys::AfterTriggerBeginQuery();
-        state.mt_transition_capture =
-            pg_sys::MakeTransitionCaptureState((*target).ri_TrigDesc, table.oid(), state.operation);
-        if table.is_partitioned() {
-            state.mt_partition_tuple_routing = version::ExecSetupPartitionTupleRouting(estate, table.raw());
+        let state = routing::begin(estate, target);
+        if takes_batches {
+            let mut load =
+                if table.is_partitioned() { Load::routed(state, None) } else { Load::direct(estate, target, None) };
+            for_each_row(table, &executor, source, &mut load, Load::check, Load::store);
+        } else {
+            (*state).mt_transition_capture =
+                pg_sys::MakeTransitionCaptureState((*target).ri_TrigDesc, table.oid(), (*state).operation);
+            let (mut inserter, constraints) = (Inserter::new(state), Constraints::of_target(target, estate));
+            inserter.begin();
+            let insert = |inserter: &mut Inserter, slot: Slot| {
+                constraints.forget_row();
+                inserter.insert(slot.raw(), null_mut());
+            };
+            for_each_row(table, &executor, source, &mut inserter, insert, |_, ()| ());
+            inserter.end();
         }
-        let (inserter, constraints) = (Inserter::new(state), Constraints::of_target(target, estate));
-        inserter.begin();
-        let insert = |slot: Slot| {
-            constraints.forget_row();
-            inserter.insert(slot.raw(), null_mut());
-        };
-        for_each_row(table, &executor, source, insert, |_| ());
-        inserter.end();
         pending::finish_statement(|_| true);
         pg_sys::AfterTriggerEndQuery(estate);
         executor.clear_slots();
-        if table.is_partitioned() {
-            version::ExecCleanupTupleRouting(state, state.mt_partition_tuple_routing);
-        }
+        routing::end(state);
         pg_sys::ExecCloseResultRelations(estate);
         pg_sys::ExecCloseRangeTableRelations(estate);
         (*estate).es_processed
     })
 }
 
-/// Shows each row to `check`, whose errors name the line, and then to `store`, whose errors may be about any earlier
-/// one. Returns their number.
+/// Shows each row to `check`, whose errors name the line, and gives its result to `store`, whose errors may be about
+/// any earlier one.
 #[inline]
-unsafe fn for_each_row(
+unsafe fn for_each_row<T, Checked>(
     table: Relation,
     executor: &Executor,
     source: pg_sys::CopyFromState,
-    mut check: impl FnMut(Slot),
-    mut store: impl FnMut(Slot),
-) -> u64 {
+    taker: &mut T,
+    check: impl Fn(&mut T, Slot) -> Checked,
+    store: impl Fn(&mut T, Checked),
+) {
     unsafe extern "C-unwind" {
         fn CopyFromErrorCallback(source: *mut std::ffi::c_void);
     }
@@ -168,15 +151,13 @@ unsafe fn for_each_row(
             pg_sys::error_context_stack = &raw mut position;
             let has_row =
                 row_memory.run(|| pg_sys::NextCopyFrom(source, context, (*raw).tts_values, (*raw).tts_isnull));
-            if has_row {
+            let checked = has_row.then(|| {
                 pg_sys::ExecStoreVirtualTuple(raw);
-                check(slot);
-            }
+                check(taker, slot)
+            });
             pg_sys::error_context_stack = outer;
-            if !has_row {
-                return rows;
-            }
-            store(slot);
+            let Some(checked) = checked else { return };
+            store(taker, checked);
             rows += 1;
             pg_sys::pgstat_progress_update_param(pg_sys::PROGRESS_COPY_TUPLES_PROCESSED as i32, rows.cast_signed());
         }

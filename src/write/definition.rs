@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use doric_columns::buckets::Buckets;
 use doric_columns::{Batch, BatchBuilder, Field, Kind, Layout, Scalar, Value, numeric, small_run};
 use doric_options::{Class, Function, Model, Name, Options, Problem};
 use pgrx::pg_sys::{self, InvalidOid};
@@ -160,7 +161,12 @@ impl Definition {
             fields.push(Field { id: fields[column].id.hashed(), kind: Kind::Int, missing: Scalar::Null });
         }
         let ordered_by = |column: &usize| hashed.binary_search(column).map_or(*column, |hash| columns.len() + hash);
-        let layout = Layout { order: key.iter().map(ordered_by).collect(), fields, compression: options.compression };
+        let buckets = Buckets {
+            fields: options.distributed_by.iter().filter_map(index_of).collect(),
+            count: options.bucket_count(),
+        };
+        let (order, buckets) = (key.iter().map(ordered_by).collect(), Some(buckets).filter(|own| own.count > 1));
+        let layout = Layout { order, fields, compression: options.compression, buckets };
         let (order_fields, description) = (layout.order_fields(), small_run::describe(&layout.fields));
         let filler =
             RefCell::new(SlotFiller::new(columns.iter().map(|column| (column.number as usize - 1, column.codec))));

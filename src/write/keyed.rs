@@ -48,7 +48,7 @@ pub struct KeyWrite {
 }
 
 pub struct Merged {
-    /// In key order, with their hashes.
+    /// With their hashes. They are in key order, unless they have been reordered.
     pub rows: Batch,
     pub writes: Vec<KeyWrite>,
     /// For each of `writes`, the given rows, after the stored row's number beyond them.
@@ -81,6 +81,14 @@ impl Merged {
         let start = write.checked_sub(1).map_or(0, |before| self.groups.ends[before]);
         self.deferred.extend(&self.groups.rows[start as usize..self.groups.ends[write] as usize]);
         self.blocker = self.blocker.or(blocker);
+    }
+
+    /// Puts the merged rows in the given order.
+    pub fn reorder(&mut self, order: &[u32]) {
+        let mut places = vec![0; order.len()];
+        order.iter().zip(0..).for_each(|(&row, place)| places[row as usize] = place);
+        self.writes.iter_mut().filter_map(|write| write.row.as_mut()).for_each(|row| *row = places[*row as usize]);
+        self.rows = self.rows.take(order);
     }
 
     pub fn first_deferred(&self) -> Option<u32> {

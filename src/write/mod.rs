@@ -12,12 +12,14 @@ pub mod definition;
 mod indexes;
 mod keyed;
 mod keys;
+mod load;
 mod lookup;
 pub mod node;
 pub mod pending;
 pub mod planning;
 pub mod rebuild;
 mod request;
+mod routing;
 mod rowwise;
 mod rules;
 mod small;
@@ -25,18 +27,23 @@ mod writer;
 
 use std::sync::Arc;
 
-use doric_columns::segment::Encoded;
+use doric_columns::segment::{Encoded, MAX_RAW_BYTES, MAX_ROWS};
 use doric_columns::{Batch, Layout};
 use doric_exec::encode::EncodeJob;
 
 use crate::pg::error::{Code, report};
 
-/// Starts to sort and encode a batch on this session's other threads.
-pub fn start_job(layout: &Arc<Layout>, batch: Batch) -> EncodeJob {
+/// The fewest rows that are worth a thread, if the backend has other work meanwhile.
+const HELPED_ROWS: usize = 4096;
+
+/// Starts to sort and encode a batch on this session's other threads. With `is_ahead`, it is not finished at once.
+pub fn start_job(layout: &Arc<Layout>, batch: Batch, is_ahead: bool) -> EncodeJob {
     crate::hooks::stop_threads_at_exit();
     // Beside the batch there is its encoded form, and the next batch.
     crate::allocator::note_use(3 * batch.bytes());
-    EncodeJob::start(layout.clone(), batch, crate::store::random_id(), crate::settings::threads() - 1)
+    let full_segments = batch.rows / MAX_ROWS + batch.bytes() / MAX_RAW_BYTES;
+    let helpers = full_segments.max((is_ahead && batch.rows >= HELPED_ROWS).into()).min(crate::settings::threads() - 1);
+    EncodeJob::start(layout.clone(), batch, crate::store::random_id(), helpers)
 }
 
 pub fn finish_job(job: EncodeJob) -> Vec<Encoded> {

@@ -7,10 +7,10 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys;
 
-use super::constraints::Constraints;
 use super::definition::Definition;
-use super::request::{entry, has_write_trigger, observer};
-use super::{indexes, pending};
+use super::load::{Load, is_watched};
+use super::request::{entry, observer};
+use super::routing;
 use crate::pg::guard;
 use crate::pg::node::{self, Node};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
@@ -38,17 +38,23 @@ pub(super) fn target_of(plan: Node) -> Option<u32> {
     plan.cast::<pg_sys::CustomScan>().filter(|own| std::ptr::eq(own.methods, &PLAN.0)).map(|own| own.scan.scanrelid)
 }
 
-/// Puts our node in the place of a finished plan's ModifyTable, if that is a plain INSERT into a keyed or indexed table.
-/// One inside WITH stays, because the executor finishes those by their own means.
+/// Whether an insert into a table is better off without ModifyTable.
+fn gains_from_batches(table: Relation) -> bool {
+    if !table.is_doric() {
+        return routing::takes_batches(table);
+    }
+    let definition = Definition::of(table);
+    (definition.model.merges() || table.class().relhasindex) && !is_watched(table, &definition)
+}
+
+/// Puts our node in the place of a finished plan's ModifyTable, if that is a plain INSERT into a keyed, indexed or
+/// partitioned table. One inside WITH stays, because the executor finishes those by their own means.
 pub fn take_over(statement: &mut pg_sys::PlannedStmt) {
     let Some(write) = Node::at(statement.planTree).and_then(Node::cast::<pg_sys::ModifyTable>) else { return };
     if write.operation != pg_sys::CmdType::CMD_INSERT || observer(write).is_some() {
         return;
     }
-    let table = OpenRelation::open(entry(statement, write.nominalRelation).relid, Lock::Held);
-    let Some(definition) = table.is_doric().then(|| Definition::of(*table)) else { return };
-    let is_watched = has_write_trigger(*table) || indexes::watch_each_row(*table, &definition);
-    if (definition.model.merges() || table.class().relhasindex) && !is_watched {
+    if gains_from_batches(*OpenRelation::open(entry(statement, write.nominalRelation).relid, Lock::Held)) {
         let insert = node::new::<pg_sys::CustomScan>();
         insert.scan.plan = pg_sys::Plan { type_: pg_sys::NodeTag::T_CustomScan, lefttree: null_mut(), ..write.plan };
         insert.scan.scanrelid = write.nominalRelation;
@@ -57,10 +63,18 @@ pub fn take_over(statement: &mut pg_sys::PlannedStmt) {
     }
 }
 
+#[repr(C)]
+struct State {
+    scan: pg_sys::CustomScanState,
+    /// What routes rows, if they have been. It keeps the partitions open until their AFTER triggers have fired.
+    routing: *mut pg_sys::ModifyTableState,
+}
+
 unsafe extern "C-unwind" fn create(_plan: *mut pg_sys::CustomScan) -> *mut pg_sys::Node {
     guard(|| {
-        let state = node::new::<pg_sys::CustomScanState>();
-        state.methods = &raw const EXECUTION.0;
+        // SAFETY: all zeros are a valid state.
+        let state = unsafe { &mut *pg_sys::palloc0(size_of::<State>()).cast::<State>() };
+        (state.scan.ss.ps.type_, state.scan.methods) = (pg_sys::NodeTag::T_CustomScanState, &raw const EXECUTION.0);
         std::ptr::from_mut(state).cast()
     })
 }
@@ -77,37 +91,48 @@ unsafe extern "C-unwind" fn begin(state: *mut pg_sys::CustomScanState, estate: *
 
 unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut pg_sys::TupleTableSlot {
     guard(|| {
-        // SAFETY: the state is initialised and its table open. The planner gave the child the table's row type.
+        // SAFETY: the state is one that `create` made. It is initialised and its table open.
         unsafe {
             let (estate, table) = ((*state).ss.ps.state, Relation::from_raw((*state).ss.ss_currentRelation));
-            let (writer, plan) =
-                (pending::writer(table, (*estate).es_output_cid), &*(*state).ss.ps.plan.cast::<pg_sys::Scan>());
-            let is_stored = writer.borrow().definition.stores_rows_as_given();
-            let (source, constraints) =
-                (node::pointers((*state).custom_ps)[0], Constraints::new(table, plan.scanrelid, estate));
-            let copies = table.descriptor().constraints().is_some() || table.class().relispartition;
-            let own = Slot::from_raw((*state).ss.ss_ScanTupleSlot);
-            while let Some(mut row) = Slot::if_full(pg_sys::ExecProcNode(source)) {
-                // Generated columns are written into the slot, and constraints read it by the table's descriptor.
-                if copies {
-                    own.borrow_from(std::mem::replace(&mut row, own));
-                    constraints.prepare(row, is_stored);
-                }
-                // The source may have written to the table itself.
-                writer.borrow_mut().serve(&plan.plan, &*(*estate).es_plannedstmt, plan.scanrelid);
-                writer.borrow_mut().start_inserting(table, false);
-                pending::push(&writer, row);
-                constraints.forget_row();
-                (*estate).es_processed += 1;
-            }
+            let plan = &*(*state).ss.ps.plan.cast::<pg_sys::Scan>();
+            let target = node::new::<pg_sys::ResultRelInfo>();
+            pg_sys::InitResultRelInfo(target, table.raw(), plan.scanrelid, null_mut(), 0);
+            let mut load = if table.is_partitioned() {
+                let routing = routing::begin(estate, target);
+                (*state.cast::<State>()).routing = routing;
+                Load::routed(routing, Some(plan))
+            } else {
+                Load::direct(estate, target, Some(plan))
+            };
+            load_rows(state, table, &mut load);
         }
         null_mut()
     })
 }
 
+/// Gives `load` each of the child's rows.
+unsafe fn load_rows(state: *mut pg_sys::CustomScanState, table: Relation, load: &mut Load) {
+    // Generated columns are written into the slot, and constraints read it by the table's descriptor.
+    let copies = table.descriptor().constraints().is_some() || table.class().relispartition || table.is_partitioned();
+    // SAFETY: the caller passes the running state. The planner gave its child the table's row type.
+    unsafe {
+        let (source, own) = (node::pointers((*state).custom_ps)[0], Slot::from_raw((*state).ss.ss_ScanTupleSlot));
+        while let Some(mut row) = Slot::if_full(pg_sys::ExecProcNode(source)) {
+            if copies {
+                own.borrow_from(std::mem::replace(&mut row, own));
+            }
+            let checked = load.check(row);
+            load.store(checked);
+        }
+    }
+}
+
 unsafe extern "C-unwind" fn end(state: *mut pg_sys::CustomScanState) {
     guard(|| {
-        // SAFETY: `begin` initialised the child.
-        unsafe { pg_sys::ExecEndNode(node::pointers((*state).custom_ps)[0]) };
+        // SAFETY: the state is one that `create` made, and `begin` initialised the child.
+        unsafe {
+            (*state.cast::<State>()).routing.as_mut().into_iter().for_each(|routing| routing::end(routing));
+            pg_sys::ExecEndNode(node::pointers((*state).custom_ps)[0]);
+        }
     })
 }

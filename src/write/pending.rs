@@ -33,6 +33,8 @@ thread_local! {
     static STATEMENTS: RefCell<Vec<Statement>> = const { RefCell::new(Vec::new()) };
     /// At least the bytes in all writers' buffers.
     static BUFFERED: Cell<usize> = const { Cell::new(0) };
+    /// The bytes that writers have ever been given.
+    static PUSHED: Cell<usize> = const { Cell::new(0) };
 }
 
 fn depth() -> usize {
@@ -47,6 +49,10 @@ fn writers_where(test: impl Fn(u32, usize) -> bool) -> Vec<Shared> {
     WRITERS.with_borrow(|writers| {
         writers.iter().filter(|(key, _)| test(key.0, key.1)).map(|(_, writer)| writer.clone()).collect()
     })
+}
+
+fn writers_of(table: u32) -> Vec<Shared> {
+    WRITERS.with_borrow(|writers| writers.range((table, 0)..=(table, usize::MAX)).map(|own| own.1.clone()).collect())
 }
 
 /// Flushes a writer, unless it is flushing already and has called code that led back here.
@@ -72,12 +78,18 @@ pub fn run_statement(statement: Statement, run: impl FnOnce()) {
 pub fn finish_statement(test: impl Fn(Oid) -> bool) {
     let depth = depth();
     let is_finished = |table: u32, own: usize| own >= depth && test(table.into());
-    writers_where(is_finished).iter().for_each(|writer| _ = flush(writer));
+    let finished = writers_where(is_finished);
+    for (at, writer) in finished.iter().enumerate() {
+        // While one partition is written, other threads encode the next.
+        let next = finished[at + 1..].iter().take(2 * (settings::threads() - 1));
+        next.filter_map(|writer| writer.try_borrow_mut().ok()).for_each(|mut writer| writer.start_ahead());
+        flush(writer);
+    }
     WRITERS.with_borrow_mut(|writers| writers.retain(|key, _| !is_finished(key.0, key.1)));
 }
 
 pub fn flush_table(table: Oid) {
-    writers_where(|own, _| own == table.to_u32()).iter().for_each(|writer| _ = flush(writer));
+    writers_of(table.to_u32()).iter().for_each(|writer| _ = flush(writer));
 }
 
 /// The innermost statement's writer for a table.
@@ -90,7 +102,7 @@ pub fn writer(table: Relation, command: CommandId) -> Shared {
         return writer;
     }
     // Rows must change in the order in which that was asked for.
-    if !writers_where(|own, _| own == key.0).iter().all(flush) {
+    if !writers_of(key.0).iter().all(flush) {
         unsupported(format!("writing to table \"{}\" from one of its own constraints is", table.name())).raise();
     }
     let is_rewrite = table.owner_oid() != table.oid() && crate::ddl::is_altering();
@@ -100,22 +112,37 @@ pub fn writer(table: Relation, command: CommandId) -> Shared {
     writer
 }
 
-/// Buffers a row, and starts to write the largest buffer if they all take too much memory.
+/// Buffers a row, and starts to write a buffer if they all take too much memory.
+#[inline]
 pub fn push(writer: &Shared, slot: Slot) {
-    BUFFERED.set(BUFFERED.get() + writer.borrow_mut().push(slot));
-    if BUFFERED.get() < settings::load_buffer() {
-        return;
+    let mut own = writer.borrow_mut();
+    let bytes = own.push(slot);
+    own.last_row_at = PUSHED.get() + bytes;
+    PUSHED.set(own.last_row_at);
+    drop(own);
+    BUFFERED.set(BUFFERED.get() + bytes);
+    if BUFFERED.get() >= settings::load_buffer() {
+        make_room();
     }
+}
+
+fn make_room() {
     let own = writers_where(|_, own| own == depth());
     let buffered = |writers: &[Shared]| {
         writers.iter().filter_map(|writer| Some(writer.try_borrow().ok()?.buffered_bytes)).sum::<usize>()
     };
+    // The largest goes, after those of partitions that the load has left behind, which would only take up room.
+    let urgency = |writer: &&Shared| {
+        let writer = writer.borrow();
+        let is_left = writer.buffered_bytes > 0 && PUSHED.get() - writer.last_row_at >= settings::load_buffer();
+        (is_left, writer.buffered_bytes)
+    };
     if buffered(&own) >= settings::load_buffer()
-        && let Some(largest) = own.iter().max_by_key(|writer| writer.borrow().buffered_bytes)
+        && let Some(chosen) = own.iter().max_by_key(urgency)
     {
         // Only one batch is in flight at a time, however many partitions are being loaded.
         own.iter().for_each(|writer| writer.borrow_mut().publish());
-        largest.borrow_mut().spill();
+        chosen.borrow_mut().spill(own.len() == 1);
     }
     // The buffers of outer statements still count, so that their next row finds them full.
     BUFFERED.set(buffered(&writers_where(|_, _| true)));

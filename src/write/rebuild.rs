@@ -30,7 +30,7 @@ pub fn rebuild(table: Relation) {
     for (index, part) in contents.parts.iter().enumerate() {
         writer.push_batch(&contents.rows_with_ids(index, &fields, &part.live_positions()));
         if writer.buffered_bytes >= settings::load_buffer() {
-            writer.spill();
+            writer.spill(true);
         }
     }
     writer.flush();

@@ -1,5 +1,5 @@
 //! INSERT into a unique or aggregate table where something watches the rows one by one: triggers, RETURNING, row
-//! security, ON CONFLICT or another unique index. It also routes rows to partitions.
+//! security, ON CONFLICT or another unique index.
 //!
 //! These are the steps of PostgreSQL's `INSERT … ON CONFLICT`, on the state that its executor has set up, with the
 //! model's key as an arbiter that needs no index.
@@ -14,7 +14,7 @@ use super::definition::Definition;
 use super::keys::{self, Seat};
 use super::pending::{self, Shared};
 use super::small::write_row;
-use super::{indexes, keyed, request};
+use super::{indexes, keyed, request, routing};
 use crate::pg::error::{Code, report, serialization_failure};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::slot::Slot;
@@ -96,25 +96,6 @@ impl Inserter {
         }
     }
 
-    /// The partition for a row, and the row in its columns.
-    unsafe fn route(self, slot: *mut TupleTableSlot) -> (*mut ResultRelInfo, *mut TupleTableSlot) {
-        // SAFETY: the constructor's promise, and the caller passes a row of the named table.
-        unsafe {
-            let (root, routing) = ((*self.state).rootResultRelInfo, (*self.state).mt_partition_tuple_routing);
-            if routing.is_null() {
-                return (root, slot);
-            }
-            let target = version::ExecFindPartition(self.state, root, routing, slot, self.estate);
-            let map = pg_sys::ExecGetRootToChildMap(target, self.estate).as_ref();
-            (
-                target,
-                map.map_or(slot, |map| {
-                    pg_sys::execute_attr_map_slot(map.attrMap, slot, (*target).ri_PartitionTupleSlot)
-                }),
-            )
-        }
-    }
-
     /// Inserts or merges a row of the named table, and returns what RETURNING gives for it, or null.
     ///
     /// # Safety
@@ -123,7 +104,7 @@ impl Inserter {
     pub unsafe fn insert(self, slot: *mut TupleTableSlot, source: *mut TupleTableSlot) -> *mut TupleTableSlot {
         // SAFETY: the caller's and the constructor's promises.
         unsafe {
-            let (target, slot) = self.route(slot);
+            let (target, slot) = routing::route(self.state, slot);
             let (table, slot) = (Relation::from_raw((*target).ri_RelationDesc), Slot::from_raw(slot));
             let writer = &pending::writer(table, (*self.estate).es_output_cid);
             if let Some(plan) = self.plan {

@@ -70,8 +70,8 @@ pub fn write_rows(directory: &Directory, definition: &Definition, stamp: Stamp, 
             directory.insert(&Entry::Key { hash: key::stored_hash(&keys, row), id }, stamp);
         }
     } else {
-        key::sort_order(&keys, rows.rows).into_iter().zip(first..).for_each(|(row, id)| ids[row as usize] = id);
-        let segments = super::finish_job(super::start_job(&definition.layout, rows.clone()));
+        definition.layout.arrange(rows).rows.into_iter().zip(first..).for_each(|(row, id)| ids[row as usize] = id);
+        let segments = super::finish_job(super::start_job(&definition.layout, rows.clone(), false));
         directory.append_segments(&mut RunEnd { run: first, next_ordinal: 0 }, &segments, stamp);
     }
     ids

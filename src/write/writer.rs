@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use doric_columns::{Batch, BatchBuilder, key};
+use doric_columns::{Batch, BatchBuilder};
 use doric_exec::encode::EncodeJob;
 use pgrx::pg_sys::{self, CommandId, Oid, SubTransactionId};
 
@@ -27,6 +27,12 @@ struct Prepared {
     merged: Option<Merged>,
 }
 
+impl Prepared {
+    fn rows(&self) -> &Batch {
+        self.merged.as_ref().map_or(&self.given, |merged| &merged.rows)
+    }
+}
+
 pub struct Writer {
     pub table: Oid,
     pub command: CommandId,
@@ -43,6 +49,8 @@ pub struct Writer {
     pub(super) takes_batches: Option<bool>,
     buffer: Option<BatchBuilder>,
     pub buffered_bytes: usize,
+    /// The bytes that all writers had been given when this one got its last row.
+    pub(super) last_row_at: usize,
     /// Older than the buffer, oldest first.
     queued: Vec<Batch>,
     /// Older than those, and being encoded on other threads.
@@ -70,6 +78,7 @@ impl Writer {
             takes_batches: None,
             buffer: None,
             buffered_bytes: 0,
+            last_row_at: 0,
             queued: Vec::new(),
             in_flight: None,
             lent: Vec::new(),
@@ -136,24 +145,44 @@ impl Writer {
         self.buffered_bytes = buffer.bytes();
     }
 
-    /// Starts to write a buffer that is full. It is published by the next call of this or of [`Self::flush`].
-    pub fn spill(&mut self) {
+    /// Starts to write a buffer that is full. It is published by the next call of this or of [`Self::flush`]. With
+    /// `expects_more`, the next buffer starts with as much room.
+    pub fn spill(&mut self, expects_more: bool) {
         if self.definition.model.merges() {
             let root = OpenRelation::open(self.table, Lock::Held).ancestors().pop().unwrap_or(self.table);
             TableLock::exclusive(root, locks::Purpose::BigLoad).take();
         }
-        let full = self.buffer.as_mut().filter(|buffer| buffer.rows > 0).map(BatchBuilder::take);
-        self.start_all(full);
+        let take = |buffer: &mut BatchBuilder| match expects_more {
+            true => buffer.take(),
+            false => std::mem::replace(buffer, BatchBuilder::new(self.definition.own_fields())).finish(),
+        };
+        let full = self.buffer.as_mut().filter(|buffer| buffer.rows > 0).map(take);
+        self.start_all(full, true);
+    }
+
+    /// Starts to encode what [`Self::flush`] is about to write. It stores nothing, so keys are still taken in the order
+    /// in which writers are flushed.
+    pub fn start_ahead(&mut self) {
+        let is_next = self.in_flight.is_none()
+            && self.queued.is_empty()
+            && crate::pg::current_subtransaction() == self.subtransaction;
+        let Some(buffer) = self.buffer.take_if(|buffer| is_next && buffer.rows >= super::HELPED_ROWS) else { return };
+        self.flush_changes();
+        self.buffered_bytes = 0;
+        self.with_directory(|writer, directory| match writer.prepare(directory, buffer.finish()) {
+            few if few.rows().rows < SMALL_ROWS => writer.queued.push(few.given),
+            prepared => writer.encode(prepared, true),
+        });
     }
 
     /// Writes everything so far.
     pub fn flush(&mut self) {
         let rest = self.buffer.take_if(|buffer| buffer.rows > 0).map(BatchBuilder::finish);
-        self.start_all(rest);
+        self.start_all(rest, false);
         self.publish();
     }
 
-    fn start_all(&mut self, newest: Option<Batch>) {
+    fn start_all(&mut self, newest: Option<Batch>, is_ahead: bool) {
         self.flush_changes();
         self.queued.extend(newest);
         self.buffered_bytes = 0;
@@ -165,7 +194,7 @@ impl Writer {
         for batch in std::mem::take(&mut self.queued) {
             // Merging must see every earlier batch.
             self.publish();
-            self.start(batch);
+            self.start(batch, is_ahead);
         }
     }
 
@@ -176,22 +205,29 @@ impl Writer {
         })
     }
 
-    fn start(&mut self, given: Batch) {
+    fn start(&mut self, given: Batch, is_ahead: bool) {
         self.with_directory(|writer, directory| {
             let mut next = Some(given);
             while let Some(given) = next.take() {
                 let prepared = writer.prepare(directory, given);
-                let rows = prepared.merged.as_ref().map_or(&prepared.given, |merged| &merged.rows);
+                let rows = prepared.rows();
                 let has_tickets = prepared.merged.as_ref().is_none_or(|merged| !merged.tickets.is_empty());
                 match (has_tickets || rows.rows == 0).then(|| SmallRows::encode(&writer.definition, rows)).flatten() {
                     Some(small) => next = writer.store(directory, prepared, &Form::Small(small)),
-                    None => {
-                        let job = super::start_job(&writer.definition.layout, rows.clone());
-                        writer.in_flight = Some((prepared, job));
-                    }
+                    None => writer.encode(prepared, is_ahead),
                 }
             }
         });
+    }
+
+    fn encode(&mut self, mut prepared: Prepared, is_ahead: bool) {
+        let layout = &self.definition.layout;
+        // Ids follow the order of the segments, and marks need them.
+        if let Some(merged) = prepared.merged.as_mut().filter(|own| layout.all_buckets().splits(own.rows.rows as u64)) {
+            merged.reorder(&layout.arrange(&merged.rows).rows);
+        }
+        let job = super::start_job(layout, prepared.rows().clone(), is_ahead);
+        self.in_flight = Some((prepared, job));
     }
 
     fn prepare(&self, directory: &Directory, mut given: Batch) -> Prepared {
@@ -206,10 +242,10 @@ impl Writer {
         let fits = |batch: &Batch| batch.rows < SMALL_ROWS && SmallRows::encode(definition, batch).is_some();
         if self.makes_index_entries
             && directory.store.table.class().relhasindex
-            && !definition.key.is_empty()
+            && !definition.layout.keeps_arrival_order()
             && !fits(&given)
         {
-            given = given.take(&key::sort_order(&definition.layout.keys(&given), given.rows));
+            given = given.take(&definition.layout.arrange(&given).rows);
         }
         Prepared { given, merged: None }
     }
@@ -219,7 +255,7 @@ impl Writer {
         while let Some((prepared, job)) = self.in_flight.take() {
             let form = Form::Segments(super::finish_job(job));
             if let Some(rest) = self.with_directory(|writer, directory| writer.store(directory, prepared, &form)) {
-                self.start(rest);
+                self.start(rest, false);
             }
         }
     }

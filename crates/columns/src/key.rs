@@ -40,13 +40,19 @@ pub fn gallop(mut range: Range<usize>, before: impl Fn(usize) -> bool) -> usize 
     partition_point(range.start..range.end.min(range.start + stride - 1), before)
 }
 
-/// The hash that small runs are found by. It is part of the storage format.
+/// The hash that small runs are found by, and that buckets divide. It is part of the storage format.
 pub fn stored_hash(keys: &[Vector], row: usize) -> u64 {
-    keys.iter().fold(0, |hash, key| match key.get(row) {
+    keys.iter().fold(0, |hash, key| hash_on(hash, key.get(row)))
+}
+
+/// Continues a [`stored_hash`], which starts at zero, with one more column's value.
+#[inline]
+pub fn hash_on(hash: u64, value: Value) -> u64 {
+    match value {
         Value::Int(value) => xxh3_64_with_seed(&value.to_le_bytes(), hash),
         Value::Bytes(bytes) => xxh3_64_with_seed(bytes, hash),
         Value::Null => xxh3_64_with_seed(&[], !hash),
-    })
+    }
 }
 
 /// The rows in key order. Equal keys keep their order of arrival.

@@ -5,10 +5,12 @@
 #[cfg(target_endian = "big")]
 compile_error!("doric's storage format is little-endian");
 
+pub mod buckets;
 mod builder;
 pub mod directory;
 mod encoding;
 mod error;
+pub mod estimate;
 pub mod float;
 pub mod key;
 pub mod lookup;

@@ -21,6 +21,13 @@ pub struct Match {
 }
 
 impl Probes {
+    /// Whether a probe's bucket may be in a segment. `key_fields` are those of the probes.
+    pub fn may_be_in(&self, probe: usize, header: &Header, key_fields: &[Field]) -> bool {
+        header.spread_over(key_fields).is_none_or(|(spread, hashed)| {
+            spread.hashes.contains(&hashed.iter().fold(0, |hash, &at| key::hash_on(hash, self.keys[at].get(probe))))
+        })
+    }
+
     /// The rows of a segment that could match, as its prefix index tells. Nothing is read.
     pub fn candidates(&self, header: &Header) -> Vec<u32> {
         let bounds = |probe: usize| KeyBounds::of_row(&self.keys, probe);

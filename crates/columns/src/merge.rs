@@ -20,15 +20,19 @@ pub enum Rule<'a> {
     Sum(Add<'a>),
 }
 
-/// Rows of a batch, arranged by key, and within a key in order of arrival.
+/// Rows of a batch in groups: by run, or by key and within a key in order of arrival.
 #[derive(Debug, Default, Clone)]
 pub struct Groups {
     pub rows: Vec<u32>,
-    /// Where each key's rows end in `rows`.
+    /// Where each group's rows end in `rows`.
     pub ends: Vec<u32>,
 }
 
 impl Groups {
+    pub fn one(rows: Vec<u32>) -> Self {
+        Self { ends: vec![rows.len() as u32], rows }
+    }
+
     /// Groups the sorted `rows`, given whether two neighbours have the same key.
     pub fn of_sorted(rows: Vec<u32>, same: impl Fn(usize, usize) -> bool) -> Self {
         let ends_here = |&end: &usize| end == rows.len() || !same(rows[end - 1] as usize, rows[end] as usize);

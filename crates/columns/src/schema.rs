@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::buckets::Buckets;
 use crate::{Batch, Scalar, Vector};
 
 /// A column's attribute number, or a column derived from it.
@@ -54,15 +55,20 @@ pub enum Compression {
 }
 
 /// How new runs are written.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Layout {
     pub fields: Vec<Field>,
     /// The sort order, as indexes into `fields`. Empty for arrival order.
     pub order: Vec<usize>,
     pub compression: Compression,
+    pub buckets: Option<Buckets>,
 }
 
 impl Layout {
+    pub fn keeps_arrival_order(&self) -> bool {
+        self.order.is_empty() && self.buckets.is_none()
+    }
+
     /// The columns of `batch` that it is sorted by.
     pub fn keys(&self, batch: &Batch) -> Vec<Vector> {
         self.order.iter().map(|&field| batch.columns[field].clone()).collect()

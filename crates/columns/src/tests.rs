@@ -57,7 +57,7 @@ fn table(rows: usize, random: &mut Rng) -> (Layout, Batch) {
     let order = random.choose_multiple(0..usize::from(SHAPES), 3);
     let compression = [Compression::Auto, Compression::Auto, Compression::Lz4, Compression::Zstd][random.usize(..4)];
     let order = order[random.usize(..3)..].to_vec();
-    (Layout { fields: (0..SHAPES).map(field).collect(), order, compression }, Batch { rows, columns })
+    (Layout { fields: (0..SHAPES).map(field).collect(), order, compression, buckets: None }, Batch { rows, columns })
 }
 
 fn sorted(layout: &Layout, batch: &Batch) -> Batch {
@@ -280,7 +280,7 @@ fn a_single_row_reads_as_it_does_among_others() {
 #[test]
 fn row_ids_are_found_in_both_directions() {
     let (mut random, rows) = (Rng::with_seed(11), 5000);
-    let layout = Layout { fields: Vec::new(), order: Vec::new(), compression: Compression::Auto };
+    let layout = Layout::default();
     for sources in [1, 2, 60, 70, 4000] {
         let mut next: Vec<i64> = (0..sources).map(|source| source << 30).collect();
         let mut id = |_| {
@@ -307,15 +307,15 @@ fn the_policy_keeps_runs_and_rewrites_logarithmic() {
     for is_sorted in [true, false] {
         let (mut segments, mut rewritten, mut most) = (Vec::<Shape>::new(), 0, 0);
         for run in 0..FLUSHES {
-            segments.push(Shape { run, rows: 10, live: 10 });
+            segments.push(Shape { run, rows: 10, live: 10, group: Default::default() });
             while let Some(step) = next_step(&segments, &[], is_sorted, |_| 100) {
                 let merged: Vec<Shape> = match step {
                     Step::Start(runs) => segments.extract_if(.., |segment| runs.contains(&segment.run)).collect(),
                     Step::Rewrite(neighbours) => segments.drain(neighbours).collect(),
-                    Step::Continue(_) => panic!("no merge is under way"),
+                    Step::Continue(_) | Step::Split(_) => panic!("there is no merge under way and no bucket"),
                 };
                 let rows = merged.iter().map(|segment| segment.live).sum();
-                segments.push(Shape { run: merged[0].run, rows, live: rows });
+                segments.push(Shape { rows, live: rows, ..merged[0] });
                 segments.sort_by_key(|segment| segment.run);
                 rewritten += rows;
             }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use doric_columns::merge::Groups;
 use doric_columns::segment::{self, Encoded};
 use doric_columns::{Batch, Layout, key};
 use once_cell::sync::OnceCell;
@@ -26,34 +27,39 @@ struct Shared {
     layout: Arc<Layout>,
     batch: Batch,
     first_segment_id: u64,
-    /// The rows in order, and each segment's range of them.
-    plan: OnceCell<(Vec<u32>, Vec<Range<usize>>)>,
+    /// The rows by run, and each segment's range of them.
+    plan: OnceCell<(Groups, Vec<Range<usize>>)>,
     next_segment: AtomicUsize,
     abandoned: AtomicBool,
 }
 
 impl Shared {
-    fn plan(&self) -> &(Vec<u32>, Vec<Range<usize>>) {
+    fn plan(&self) -> &(Groups, Vec<Range<usize>>) {
         self.plan.get_or_init(|| {
-            let order = key::sort_order(&self.layout.keys(&self.batch), self.batch.rows);
-            let segments = segment::cut(&self.batch, &order);
-            (order, segments)
+            let (layout, batch) = (&self.layout, &self.batch);
+            let runs = match batch.columns.len() > layout.fields.len() {
+                true => Groups::one(key::sort_order(&layout.keys(batch), batch.rows)),
+                false => layout.arrange(batch),
+            };
+            let segments = segment::cut(batch, &runs);
+            (runs, segments)
         })
     }
 
     fn encode_next(&self) -> Option<(usize, Encoded)> {
-        let (order, segments) = self.plan();
+        let (runs, segments) = self.plan();
         let index = self.next_segment.fetch_add(1, Relaxed);
         let rows = segments.get(index).filter(|_| !self.abandoned.load(Relaxed))?;
         let id = self.first_segment_id.wrapping_add(index as u64);
-        Some((index, segment::encode(&self.layout, &self.batch, &order[rows.clone()], id)))
+        let encoded = segment::encode(&self.layout, &self.batch, &runs.rows[rows.clone()], id);
+        Some((index, Encoded { starts_run: runs.ends.binary_search(&(rows.start as u32)).is_ok(), ..encoded }))
     }
 }
 
 impl EncodeJob {
-    /// Segments get consecutive ids from `first_segment_id`, which must be random.
+    /// Segments get consecutive ids from `first_segment_id`, which must be random. New rows are divided by bucket.
+    /// Rows that bring their ids go into one run, which the caller has chosen.
     pub fn start(layout: Arc<Layout>, batch: Batch, first_segment_id: u64, helpers: usize) -> Self {
-        let helpers = helpers.min(batch.rows / segment::MAX_ROWS + batch.bytes() / segment::MAX_RAW_BYTES);
         let (plan, next_segment, abandoned) = Default::default();
         let shared = Arc::new(Shared { layout, batch, first_segment_id, plan, next_segment, abandoned });
         let (sender, finished) = mpsc::channel();

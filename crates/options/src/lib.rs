@@ -20,6 +20,7 @@ const BUCKETS: &str = "buckets";
 const COMPRESSION: &str = "compression";
 const NOT_BUILT: [&str; 3] = ["delete_column", "tombstone_retention", "store_row_column"];
 const MAX_BUCKETS: u32 = 1 << 16;
+const DEFAULT_BUCKETS: u32 = 10;
 
 /// The options that doric takes.
 pub const NAMES: [&str; 8] =
@@ -92,6 +93,7 @@ pub struct Options {
     pub aggregates: Vec<(Function, Name)>,
     pub sequence_column: Option<Name>,
     pub distributed_by: Vec<Name>,
+    buckets: Option<u32>,
     pub compression: Compression,
 }
 
@@ -142,8 +144,8 @@ impl Options {
                     Err(_) => return invalid(name, value, "Write the name of one column."),
                 },
                 (BUCKETS, _) => {
-                    let count = str::from_utf8(value).ok().and_then(|count| count.trim().parse().ok());
-                    if !count.is_some_and(|count| (1..=MAX_BUCKETS).contains(&count)) {
+                    options.buckets = str::from_utf8(value).ok().and_then(|count| count.trim().parse().ok());
+                    if !options.buckets.is_some_and(|count| (1..=MAX_BUCKETS).contains(&count)) {
                         return invalid(name, value, &format!("Write a whole number from 1 to {MAX_BUCKETS}."));
                     }
                 }
@@ -163,6 +165,10 @@ impl Options {
             }
         }
         Ok(options)
+    }
+
+    pub fn bucket_count(&self) -> u32 {
+        if self.distributed_by.is_empty() { 1 } else { self.buckets.unwrap_or(DEFAULT_BUCKETS) }
     }
 
     pub fn key_option(&self) -> &'static str {

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::prefix::{KeyBounds, PrefixIndex};
 pub use self::summary::Summary;
+use crate::buckets::{Buckets, Spread};
 use crate::error::{ensure, serialize};
+use crate::merge::Groups;
 use crate::page::{PageImages, Pages, SegmentBytes};
 use crate::{Batch, ColumnId, Field, Kind, Layout, Result, Values, Vector, encoding, simd};
 
@@ -48,6 +50,9 @@ pub struct Header {
     pub prefixes: PrefixIndex,
     /// The chunk of row ids, unless they are consecutive.
     pub row_ids: Option<Range<u64>>,
+    /// Only in a table with buckets. It is stored after the rest, where a reader that does not know it never looks.
+    #[serde(skip)]
+    pub spread: Option<Spread>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -63,7 +68,10 @@ pub struct Column {
 impl Header {
     pub fn read(address: &Address, pages: &dyn Pages) -> Result<Self> {
         let length = address.header.end.saturating_sub(address.header.start) as usize;
-        let header: Self = postcard::from_bytes(&address.bytes(pages).read(address.header.start, length)?)?;
+        let segment = address.bytes(pages);
+        let bytes = segment.read(address.header.start, length)?;
+        let (mut header, rest): (Self, _) = postcard::take_from_bytes(&bytes)?;
+        header.spread = (!rest.is_empty()).then(|| postcard::from_bytes(rest)).transpose()?;
         let fits = |chunk: &Range<u64>| chunk.start <= chunk.end && chunk.end <= address.header.start;
         let columns_fit = header.columns.iter().all(|column| fits(&column.chunk) && column.nulls <= header.rows);
         ensure((1..=MAX_ROWS).contains(&(header.rows as usize)), "a segment has an impossible number of rows")?;
@@ -96,6 +104,8 @@ pub struct Encoded {
     pub rows: u32,
     /// The least and greatest row id, when the segment stores its own.
     pub id_bounds: Option<(u64, u64)>,
+    /// Whether it is a flush's first segment of another bucket.
+    pub starts_run: bool,
     pub images: PageImages,
 }
 
@@ -126,13 +136,20 @@ pub fn encode(layout: &Layout, batch: &Batch, order: &[u32], id: u64) -> Encoded
 
     let (rows, start) = (order.len() as u32, bytes.len() as u64);
     let prefixes = PrefixIndex::build(&layout.keys(batch), order);
-    serialize(&Header { rows, raw_bytes, columns, order: layout.order_ids(), prefixes, row_ids }, &mut bytes);
+    serialize(
+        &Header { rows, raw_bytes, columns, order: layout.order_ids(), prefixes, row_ids, spread: None },
+        &mut bytes,
+    );
+    if let Some(buckets @ Buckets { fields, .. }) = &layout.buckets {
+        let columns = fields.iter().map(|&field| layout.fields[field].id).collect();
+        serialize(&Spread::of(columns, &buckets.values(batch), order.iter().map(|&row| row as usize)), &mut bytes);
+    }
     let address = Address { id, header: start..bytes.len() as u64 };
-    Encoded { address, rows, id_bounds, images: PageImages::new(id, &bytes) }
+    Encoded { address, rows, id_bounds, starts_run: false, images: PageImages::new(id, &bytes) }
 }
 
-/// Cuts the rows `order` of `batch` into segments, as ranges of `order`.
-pub fn cut(batch: &Batch, order: &[u32]) -> Vec<Range<usize>> {
+/// Cuts some runs of `batch` into segments, as ranges of the runs' rows.
+pub fn cut(batch: &Batch, runs: &Groups) -> Vec<Range<usize>> {
     let mut sizes = vec![8 * batch.columns.len(); batch.rows];
     for column in &batch.columns {
         if let Values::Bytes(strings) = &column.values {
@@ -140,9 +157,10 @@ pub fn cut(batch: &Batch, order: &[u32]) -> Vec<Range<usize>> {
         }
     }
     let (mut segments, mut start, mut bytes) = (Vec::new(), 0, 0);
-    for (index, &row) in order.iter().enumerate() {
+    let mut ends = runs.ends.iter().peekable();
+    for (index, &row) in runs.rows.iter().enumerate() {
         bytes += sizes[row as usize];
-        if index + 1 - start == MAX_ROWS || bytes >= MAX_RAW_BYTES || index + 1 == order.len() {
+        if ends.next_if_eq(&&(index as u32 + 1)).is_some() || index + 1 - start == MAX_ROWS || bytes >= MAX_RAW_BYTES {
             segments.push(start..index + 1);
             (start, bytes) = (index + 1, 0);
         }

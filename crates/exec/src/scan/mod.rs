@@ -1,5 +1,6 @@
 //! Scans a table's parts on threads, and hands the rows that pass its filters to an operator.
 
+mod buckets;
 mod prune;
 mod streams;
 

@@ -128,8 +128,12 @@ impl Scan {
         }
     }
 
-    /// The rows whose keys can satisfy equalities on the leading key columns and a range on the next.
+    /// The rows whose keys can satisfy equalities on the leading key columns and a range on the next. None
+    /// can in another bucket.
     fn rows_by_prefix(&self, filters: &[Expr], header: &Header) -> std::ops::Range<usize> {
+        if !super::buckets::may_pass(&self.fields, filters, header) {
+            return 0..0;
+        }
         let (mut low, mut high) = (Vec::new(), Vec::new());
         for id in &header.order {
             let is_key = |value: &Expr| matches!(value, Expr::Column(field) if self.fields[*field].id == *id && header.summarized(&self.fields[*field]).is_some());
