@@ -111,7 +111,6 @@ impl<'a> Reader<'a> {
     /// Without the deletions that compaction has folded.
     pub(super) fn unmasked_contents(&self) -> Contents {
         let (store, mut collector) = (self.directory.store, Collector::default());
-        store.metapage();
         for kind in Kind::ROW_DELTAS {
             self.search(
                 |generation| kind.of(generation),

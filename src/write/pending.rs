@@ -79,6 +79,10 @@ pub fn finish_statement(test: impl Fn(Oid) -> bool) {
     let depth = depth();
     let is_finished = |table: u32, own: usize| own >= depth && test(table.into());
     let finished = writers_where(is_finished);
+    if finished.len() > 1 {
+        // No single partition's batch shows how much they all took.
+        crate::allocator::note_use(2 * BUFFERED.get());
+    }
     for (at, writer) in finished.iter().enumerate() {
         // While one partition is written, other threads encode the next.
         let next = finished[at + 1..].iter().take(2 * (settings::threads() - 1));

@@ -3,7 +3,10 @@
 //! Neighbours are what can be read cheaply. Where the windows resemble each other they pass for a random sample, and
 //! where they do not, the column follows the order of storage and each stands for its own stretch of the table.
 
-use foldhash::{HashMap, HashSet};
+use std::hash::BuildHasher;
+
+use foldhash::HashSet;
+use foldhash::quality::FixedState;
 
 use crate::segment::Summary;
 use crate::{Value, Vector};
@@ -49,20 +52,22 @@ struct Repeats {
 
 impl Repeats {
     fn of(windows: &[Vector]) -> Self {
-        let mut repeats = Self::default();
-        let mut seen: HashMap<Value, (usize, bool)> = HashMap::default();
-        seen.reserve(windows.iter().map(Vector::rows).sum());
-        for (at, window) in windows.iter().enumerate() {
-            for value in window.iter().filter(|value| *value != Value::Null) {
-                repeats.values += 1.0;
-                let again = |(last, is_single): &mut (usize, bool)| {
-                    *(if *last == at { &mut repeats.within } else { &mut repeats.across }) += 1.0;
-                    (*last, *is_single) = (at, false);
-                };
-                seen.entry(value).and_modify(again).or_insert((at, true));
-            }
+        // A value's hash, with its window in the lowest byte.
+        let (hasher, mut seen) = (FixedState::default(), Vec::with_capacity(windows.iter().map(Vector::rows).sum()));
+        for (window, at) in windows.iter().zip(0..=u8::MAX) {
+            let values = window.iter().filter(|value| *value != Value::Null);
+            seen.extend(values.map(|value| hasher.hash_one(value) << 8 | u64::from(at)));
         }
-        Self { distinct: seen.len() as f64, single: seen.values().filter(|own| own.1).count() as f64, ..repeats }
+        seen.sort_unstable();
+        let mut repeats = Self { values: seen.len() as f64, ..Self::default() };
+        for equal in seen.chunk_by(|a, b| a >> 8 == b >> 8) {
+            let windows = equal.chunk_by(|a, b| a == b).count();
+            repeats.distinct += 1.0;
+            repeats.single += f64::from(equal.len() == 1);
+            repeats.within += (equal.len() - windows) as f64;
+            repeats.across += (windows - 1) as f64;
+        }
+        repeats
     }
 
     /// Whether values repeat among neighbours, and seldom anywhere else.
@@ -88,24 +93,30 @@ impl Sample {
         ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
     }
 
-    /// The number of values that segments start with. If all that were seen differ, so will the others.
-    fn distinct_starts(&self, rows: f64) -> f64 {
+    /// The number of values that segments start with. If all that were seen differ, so will the others, and if the
+    /// column has a `narrow` range, that is taken to be full.
+    fn distinct_starts(&self, rows: f64, narrow: Option<f64>) -> f64 {
         let starts = self.outlines.iter().map(|outline| match &outline.summary {
             Summary::Ints { min, .. } => Value::Int(*min),
             Summary::Strings { min, .. } => Value::Bytes(min),
             Summary::Empty => Value::Null,
         });
         let (count, seen) = (starts.collect::<HashSet<_>>().len(), self.outlines.iter().map(|own| f64::from(own.rows)));
-        count as f64 * if count > 1 && count == self.outlines.len() { (rows / seen.sum::<f64>()).max(1.0) } else { 1.0 }
+        match count > 1 && count == self.outlines.len() {
+            true => narrow.unwrap_or(count as f64 * (rows / seen.sum::<f64>()).max(1.0)),
+            false => count as f64,
+        }
     }
 
-    fn distinct(&self, rows: f64, present: f64) -> Option<f64> {
+    fn distinct(&self, rows: f64, present: f64, width: Option<f64>) -> Option<f64> {
         let repeats = Repeats::of(&self.windows);
         let (Repeats { values, distinct, single, .. }, windows) = (&repeats, self.windows.len());
         let share = (*values > 0.0).then(|| (values / present).min(1.0))?;
         Some(if repeats.are_local(windows) {
             // Each window starts with a value; only the changes within it tell how fast new ones come.
-            (distinct + (distinct - windows as f64).max(0.0) * (1.0 / share - 1.0)).max(self.distinct_starts(rows))
+            let too_slow_to_see = width.filter(|width| width * share < 3.0);
+            (distinct + (distinct - windows as f64).max(0.0) * (1.0 / share - 1.0))
+                .max(self.distinct_starts(rows, too_slow_to_see))
         } else {
             // Haas and Stokes's first-order jackknife, as in ANALYZE.
             distinct / (1.0 - (1.0 - share) * single / values)
@@ -133,7 +144,7 @@ impl Sample {
         let (null_share, range) = (self.null_share()?, self.range());
         let (present, width) = (rows * (1.0 - null_share), range.map(|(min, max)| max.abs_diff(min) as f64 + 1.0));
         // Without windows, a narrow range is taken to be full.
-        let distinct = self.distinct(rows, present).or(width.filter(|&width| width <= present));
+        let distinct = self.distinct(rows, present, width).or(width.filter(|&width| width <= present));
         let bounds = range.map(|(min, max)| [vec![min], self.quantiles().unwrap_or_default(), vec![max]].concat());
         Some(Estimate {
             null_share,

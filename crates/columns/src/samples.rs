@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::buckets::{Buckets, Spread};
 use crate::directory::*;
 use crate::page::{CONTENT, Metapage, Pages};
 use crate::segment::{self, Header};
@@ -115,6 +116,8 @@ fn check(version: u8, bytes: &[u8], layout: &Layout, batch: &Batch) {
 
     let (pages, mut small) = (Box::new(Stored(rest[Metapage::SIZE..].to_vec())), SmallRuns::default());
     let header = Arc::new(Header::read(&segment.address, &*pages).unwrap());
+    let spread = |buckets: &Buckets| Spread::of(vec![ColumnId(6), ColumnId(3)], &buckets.values(batch), 0..ROWS);
+    assert_eq!(header.spread, layout.buckets.as_ref().map(spread));
     let stored = Part::Segment { address: segment.address.clone(), header, first_id: 0, pages };
     assert_eq!(stored.read(&[], |reader| reader.row_ids(&Rows::Range(0..ROWS))).unwrap(), batch.columns[8].ints());
     small.push(run);
@@ -127,16 +130,26 @@ fn check(version: u8, bytes: &[u8], layout: &Layout, batch: &Batch) {
     }
 }
 
+fn check_sample(version: u8, variant: &str, layout: &Layout, batch: &Batch) {
+    let name = format!("format-{version}-{variant}.bin").to_lowercase();
+    let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(name);
+    if version == FORMAT_VERSION && !path.exists() {
+        std::fs::write(&path, write(layout, batch)).unwrap();
+        panic!("wrote the missing sample {}; commit it", path.display());
+    }
+    check(version, &std::fs::read(path).unwrap(), layout, batch);
+}
+
 #[test]
 fn every_released_format_is_read() {
     for (version, compression) in (1..=FORMAT_VERSION).flat_map(|version| COMPRESSIONS.map(|own| (version, own))) {
         let (layout, batch) = table(version, compression);
-        let name = format!("format-{version}-{compression:?}.bin").to_lowercase();
-        let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(name);
-        if version == FORMAT_VERSION && !path.exists() {
-            std::fs::write(&path, write(&layout, &batch)).unwrap();
-            panic!("wrote the missing sample {}; commit it", path.display());
-        }
-        check(version, &std::fs::read(path).unwrap(), &layout, &batch);
+        check_sample(version, &format!("{compression:?}"), &layout, &batch);
     }
+}
+
+#[test]
+fn a_range_of_hashes_is_read() {
+    let (layout, batch) = table(2, Compression::Auto);
+    check_sample(2, "buckets", &Layout { buckets: Some(Buckets { fields: vec![5, 2], count: 8 }), ..layout }, &batch);
 }

@@ -324,3 +324,36 @@ fn the_policy_keeps_runs_and_rewrites_logarithmic() {
         assert!(most <= 20 && rewritten <= FLUSHES * 10 * 8, "{most} runs, {rewritten} rows rewritten");
     }
 }
+
+#[test]
+fn the_policy_brings_rows_to_their_buckets_in_few_runs() {
+    use crate::buckets::{Buckets, SPLIT_ROWS};
+    use crate::policy::{Shape, Step, next_step};
+    const FLUSHES: u64 = 2000;
+    const ROWS: u64 = 3000;
+    for count in [2, 10, 64, 1 << 16] {
+        let all = Layout { buckets: Some(Buckets { fields: Vec::new(), count }), ..Layout::default() }.all_buckets();
+        let (mut runs, mut numbers, mut rewritten) = (Vec::<Shape>::new(), 0.., 0);
+        let mut run = |rows, group| Shape { run: numbers.next().unwrap(), rows, live: rows, group };
+        for _ in 0..FLUSHES {
+            runs.push(run(ROWS, all));
+            while let Some(step) = next_step(&runs, &[], true, |_| 100) {
+                let is_read = |own: &mut Shape| {
+                    matches!(&step, Step::Start(read) if read.contains(&own.run)) || step == Step::Split(own.run)
+                };
+                let read: Vec<Shape> = runs.extract_if(.., is_read).collect();
+                let (rows, group) = (read.iter().map(|own| own.live).sum(), read[0].group);
+                assert!(read.iter().all(|own| own.group == group));
+                let groups = if read.len() == 1 { group.divide(rows) } else { vec![group] };
+                runs.extend(groups.iter().map(|&group| run(rows / groups.len() as u64, group)));
+                rewritten += rows;
+            }
+        }
+        let most = (12 * u64::from(count)).min(3 * FLUSHES * ROWS / SPLIT_ROWS);
+        assert!(
+            runs.len() as u64 <= most && rewritten <= FLUSHES * ROWS * 12,
+            "{count}: {} runs, {rewritten} rows",
+            runs.len()
+        );
+    }
+}
