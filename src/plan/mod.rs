@@ -16,6 +16,7 @@ mod operator;
 mod paths;
 mod query;
 mod scan;
+pub mod statistics;
 mod translate;
 mod tree;
 mod wrap;
@@ -49,6 +50,7 @@ pub fn install() {
         // SAFETY: the methods are static.
         unsafe { pg_sys::RegisterCustomScanMethods(methods) };
     }
+    statistics::install();
     // SAFETY: this runs once, in the postmaster, before any hook can be called.
     EARLIER.get_or_init(|| unsafe {
         Earlier {

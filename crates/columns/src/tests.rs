@@ -57,7 +57,7 @@ fn table(rows: usize, random: &mut Rng) -> (Layout, Batch) {
     let order = random.choose_multiple(0..usize::from(SHAPES), 3);
     let compression = [Compression::Auto, Compression::Auto, Compression::Lz4, Compression::Zstd][random.usize(..4)];
     let order = order[random.usize(..3)..].to_vec();
-    (Layout { fields: (0..SHAPES).map(field).collect(), order, compression }, Batch { rows, columns })
+    (Layout { fields: (0..SHAPES).map(field).collect(), order, compression, buckets: None }, Batch { rows, columns })
 }
 
 fn sorted(layout: &Layout, batch: &Batch) -> Batch {
@@ -280,7 +280,7 @@ fn a_single_row_reads_as_it_does_among_others() {
 #[test]
 fn row_ids_are_found_in_both_directions() {
     let (mut random, rows) = (Rng::with_seed(11), 5000);
-    let layout = Layout { fields: Vec::new(), order: Vec::new(), compression: Compression::Auto };
+    let layout = Layout::default();
     for sources in [1, 2, 60, 70, 4000] {
         let mut next: Vec<i64> = (0..sources).map(|source| source << 30).collect();
         let mut id = |_| {
@@ -307,20 +307,53 @@ fn the_policy_keeps_runs_and_rewrites_logarithmic() {
     for is_sorted in [true, false] {
         let (mut segments, mut rewritten, mut most) = (Vec::<Shape>::new(), 0, 0);
         for run in 0..FLUSHES {
-            segments.push(Shape { run, rows: 10, live: 10 });
+            segments.push(Shape { run, rows: 10, live: 10, group: Default::default() });
             while let Some(step) = next_step(&segments, &[], is_sorted, |_| 100) {
                 let merged: Vec<Shape> = match step {
                     Step::Start(runs) => segments.extract_if(.., |segment| runs.contains(&segment.run)).collect(),
                     Step::Rewrite(neighbours) => segments.drain(neighbours).collect(),
-                    Step::Continue(_) => panic!("no merge is under way"),
+                    Step::Continue(_) | Step::Split(_) => panic!("there is no merge under way and no bucket"),
                 };
                 let rows = merged.iter().map(|segment| segment.live).sum();
-                segments.push(Shape { run: merged[0].run, rows, live: rows });
+                segments.push(Shape { rows, live: rows, ..merged[0] });
                 segments.sort_by_key(|segment| segment.run);
                 rewritten += rows;
             }
             most = most.max(segments.len());
         }
         assert!(most <= 20 && rewritten <= FLUSHES * 10 * 8, "{most} runs, {rewritten} rows rewritten");
+    }
+}
+
+#[test]
+fn the_policy_brings_rows_to_their_buckets_in_few_runs() {
+    use crate::buckets::{Buckets, SPLIT_ROWS};
+    use crate::policy::{Shape, Step, next_step};
+    const FLUSHES: u64 = 2000;
+    const ROWS: u64 = 3000;
+    for count in [2, 10, 64, 1 << 16] {
+        let all = Layout { buckets: Some(Buckets { fields: Vec::new(), count }), ..Layout::default() }.all_buckets();
+        let (mut runs, mut numbers, mut rewritten) = (Vec::<Shape>::new(), 0.., 0);
+        let mut run = |rows, group| Shape { run: numbers.next().unwrap(), rows, live: rows, group };
+        for _ in 0..FLUSHES {
+            runs.push(run(ROWS, all));
+            while let Some(step) = next_step(&runs, &[], true, |_| 100) {
+                let is_read = |own: &mut Shape| {
+                    matches!(&step, Step::Start(read) if read.contains(&own.run)) || step == Step::Split(own.run)
+                };
+                let read: Vec<Shape> = runs.extract_if(.., is_read).collect();
+                let (rows, group) = (read.iter().map(|own| own.live).sum(), read[0].group);
+                assert!(read.iter().all(|own| own.group == group));
+                let groups = if read.len() == 1 { group.divide(rows) } else { vec![group] };
+                runs.extend(groups.iter().map(|&group| run(rows / groups.len() as u64, group)));
+                rewritten += rows;
+            }
+        }
+        let most = (12 * u64::from(count)).min(3 * FLUSHES * ROWS / SPLIT_ROWS);
+        assert!(
+            runs.len() as u64 <= most && rewritten <= FLUSHES * ROWS * 12,
+            "{count}: {} runs, {rewritten} rows",
+            runs.len()
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! Reads the rows of a table that pass its filters, a part at a time.
 
+mod buckets;
 mod prune;
 mod sample;
 
