@@ -95,6 +95,18 @@ pub unsafe fn prune_partitions(pruning: *mut pg_sys::PartitionPruneState) -> Opt
     }
 }
 
+/// The table that CREATE TABLE AS or REFRESH MATERIALIZED VIEW is filling.
+///
+/// # Safety
+/// `receiver` is theirs, and has been started.
+pub unsafe fn receiving_table(receiver: *mut pg_sys::DestReceiver) -> pg_sys::Relation {
+    /// The start of both `DR_intorel` and `DR_transientrel`.
+    #[repr(C)]
+    struct Start(pg_sys::DestReceiver, usize, pg_sys::Relation);
+    // SAFETY: the caller's promise.
+    unsafe { (*receiver.cast::<Start>()).2 }
+}
+
 /// How many more shared buffers this backend may pin without starving the others.
 pub fn spare_pins() -> u32 {
     // SAFETY: it only reads backend state.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use doric_columns::Batch;
+use doric_columns::{Batch, Kind};
 use doric_exec::{Counters, Error, Stream};
 use pgrx::pg_sys;
 
@@ -17,6 +17,8 @@ pub struct Execution {
     compiler: Compiler,
     pub links: Links,
     pub resources: Resources,
+    /// Those of the batches' columns.
+    pub kinds: Vec<Kind>,
     filler: SlotFiller,
     pub batch: Batch,
     /// The next row of the batch.
@@ -25,7 +27,7 @@ pub struct Execution {
     pub earlier: usize,
 }
 
-/// What a node's executions allocate in PostgreSQL. It is made when first needed.
+/// What a node's executions allocate in PostgreSQL.
 #[derive(Clone, Copy)]
 pub struct Workspace {
     pub memory: memory::Context,
@@ -40,6 +42,15 @@ impl Workspace {
         let (parent, expressions) =
             unsafe { (memory::Context::from_raw((*estate).es_query_cxt), pg_sys::CreateExprContext(estate)) };
         Self { memory: parent.run(memory::Context::new), expressions }
+    }
+
+    pub fn translator(self, may_hope: bool) -> Translator<'static> {
+        // SAFETY: the context is the executor's, which has its statement.
+        Translator::new(
+            unsafe { &*(*(*self.expressions).ecxt_estate).es_plannedstmt },
+            Some(self.expressions),
+            may_hope,
+        )
     }
 
     /// Ends an execution that was made in this workspace.
@@ -70,6 +81,7 @@ impl Execution {
             links: translator.links,
             resources: Resources { counters: counters.clone(), ..Resources::new() },
             filler: SlotFiller::new(places.zip(columns.iter().map(|column| column.codec))),
+            kinds: columns.iter().map(|column| column.codec.kind).collect(),
             batch: Batch::default(),
             next: 0,
             earlier: 0,

@@ -3,6 +3,7 @@
 //! PostgreSQL parses, rewrites, checks privileges and row security, and plans. Scans of doric tables are paths of ours.
 //! Then each join, grouping, sort and window above them is wrapped in an operator, which translates it as it runs.
 
+pub mod batches;
 mod compile;
 mod costs;
 mod errors;

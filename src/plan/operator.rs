@@ -12,7 +12,6 @@ use pgrx::pg_sys;
 use super::execution::{Execution, Workspace};
 use super::methods::{Methods, NO_EXECUTION, new_state};
 use super::notes::Notes;
-use super::translate::Translator;
 use super::tree::PlanNode;
 use super::{errors, explain};
 use crate::pg::node;
@@ -101,6 +100,14 @@ pub unsafe fn wrapped_state(state: *mut pg_sys::PlanState) -> *mut pg_sys::PlanS
     unsafe { (*state.cast::<State>()).wrapped }
 }
 
+/// The execution of an operator that has been started, if it gives the operator's own rows.
+pub fn whole<'a>(node: PlanNode) -> Option<(Workspace, &'a mut Execution)> {
+    // SAFETY: the node is an operator that has been started.
+    let running =
+        is_operator(node).then(|| unsafe { Running::of(node.raw_state()) }).filter(|own| own.notes.is_whole)?;
+    running.execution().map(|own| (own.0, &mut own.1))
+}
+
 impl Running {
     /// # Safety
     /// `state` is one that `create` made and `begin` has completed.
@@ -116,9 +123,7 @@ impl Running {
 
     /// `Ok(None)` if it is worth trying again without hoping that decimals stay small.
     fn try_to_start(&self, workspace: Workspace, may_hope: bool) -> Result<Option<Execution>, String> {
-        // SAFETY: the executor has its statement.
-        let statement = unsafe { &*(*self.state().ps.state).es_plannedstmt };
-        let mut translator = Translator::new(statement, Some(workspace.expressions), may_hope);
+        let mut translator = workspace.translator(may_hope);
         let rows = translator.root(self.node)?;
         let limit = self.notes.sort.is_none().then(|| translator.limit(&self.notes.limit)).flatten();
         let (may_give_up, hopes) = (translator.may_give_up, translator.compiler.has_hoped);
@@ -144,7 +149,7 @@ impl Running {
 
     /// The execution, unless PostgreSQL's node runs instead.
     #[inline]
-    pub fn execution(&mut self) -> Option<&mut (Workspace, Execution)> {
+    fn execution(&mut self) -> Option<&mut (Workspace, Execution)> {
         if self.execution.is_none() && self.fallback.is_none() {
             self.start();
         }

@@ -9,7 +9,6 @@ use pgrx::pg_sys;
 use super::execution::{Execution, Workspace};
 use super::methods::{Methods, NO_EXECUTION, new_state, run_scan};
 use super::notes::Notes;
-use super::translate::Translator;
 use super::tree::PlanNode;
 use crate::pg::node::{self, Node};
 use crate::pg::relation::Relation;
@@ -65,6 +64,29 @@ pub fn is_scan(node: PlanNode) -> bool {
 /// The conditions that a scan applies to batches, in the order that PostgreSQL would.
 pub fn filters(node: PlanNode) -> Vec<Node> {
     node.cast::<pg_sys::CustomScan>().map_or_else(Vec::new, |own| node::nodes(own.custom_exprs))
+}
+
+/// Starts an execution that also applies the scan's other conditions and computes its targets, if those can be
+/// vectorized. It must be read to its end or stopped before the scan is asked for a row.
+pub fn whole<'a>(node: PlanNode) -> Option<(Workspace, &'a mut Execution)> {
+    // SAFETY: the node is a scan of ours that has been started.
+    let (scan, own) = (TableScan::of(node)?, unsafe { OwnRows::of(node.raw_state()) });
+    let execution = own.workspace.memory.run(|| {
+        let mut translator = own.workspace.translator(false);
+        let rows = is_whole(node).then(|| translator.scan_with_targets(node))?.ok()?;
+        Some(Execution::new(translator, rows, 0.., None, &scan.counters))
+    })?;
+    Some((own.workspace, own.execution.insert(execution)))
+}
+
+/// Whether a scan's targets and other conditions can be vectorized too.
+pub fn is_whole(node: PlanNode) -> bool {
+    is_scan(node) && super::translate::is_plain(node)
+}
+
+pub fn stop(node: PlanNode) {
+    // SAFETY: the node is a scan of ours that has been started.
+    unsafe { (*node.raw_state().cast::<State>()).rows.as_mut() }.into_iter().for_each(OwnRows::stop);
 }
 
 impl TableScan {
@@ -128,9 +150,7 @@ impl OwnRows {
             scan.table().descriptor().columns().filter(|own| numbers.contains(&own.number()) || numbers.contains(&0));
         let wanted: Vec<_> = columns.map(|own| (own.number(), own.data_type())).collect();
         self.workspace.memory.run(|| {
-            // SAFETY: the executor has its statement.
-            let statement = unsafe { &*(*self.state().ps.state).es_plannedstmt };
-            let mut translator = Translator::new(statement, Some(self.workspace.expressions), false);
+            let mut translator = self.workspace.translator(false);
             let rows = translator.scan(self.node, &wanted, self.gives_ids).expect("any filter of a scan compiles");
             Execution::new(translator, rows, wanted.iter().map(|own| own.0 as usize - 1), None, &scan.counters)
         })
@@ -235,14 +255,14 @@ unsafe extern "C-unwind" fn execute(state: *mut pg_sys::CustomScanState) -> *mut
 unsafe extern "C-unwind" fn rescan(state: *mut pg_sys::CustomScanState) {
     // SAFETY: the state is initialised.
     guard(|| unsafe {
-        (*state.cast::<State>()).rows.as_mut().map(OwnRows::stop);
+        stop(PlanNode::started(state.cast()));
         pg_sys::ExecScanReScan(state.cast());
     })
 }
 
 unsafe extern "C-unwind" fn end(state: *mut pg_sys::CustomScanState) {
     // SAFETY: the state is initialised.
-    guard(|| _ = unsafe { (*state.cast::<State>()).rows.as_mut() }.map(OwnRows::stop))
+    guard(|| stop(unsafe { PlanNode::started(state.cast()) }))
 }
 
 unsafe extern "C-unwind" fn explain(

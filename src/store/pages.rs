@@ -3,7 +3,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Range;
 use std::ptr::null_mut;
-use std::rc::Rc;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::ThreadId;
 
@@ -40,6 +40,24 @@ impl Pinned {
     /// A page that fails PostgreSQL's own checks reads as zeros, which then fail ours with the table's name.
     pub fn read(store: Store, block: u32) -> Self {
         Self::with_mode(store, block, ReadBufferMode::RBM_ZERO_ON_ERROR)
+    }
+
+    /// As [`Self::read`], but quick if the block is still in the buffer `recent`, which may be zero.
+    fn read_again(store: Store, block: u32, recent: Buffer) -> Self {
+        /// One visit in this many goes the usual way, which keeps the page from being evicted.
+        const COUNTED_VISITS: u8 = 16;
+        // SAFETY: the table is open. The call pins the buffer if it holds the block.
+        let is_there = recent != 0
+            && fastrand::u8(..COUNTED_VISITS) > 0
+            && unsafe {
+                pg_sys::ReadRecentBuffer(
+                    (*store.table.raw()).rd_locator,
+                    pg_sys::ForkNumber::MAIN_FORKNUM,
+                    block,
+                    recent,
+                )
+            };
+        if is_there { Self(recent) } else { Self::read(store, block) }
     }
 
     fn with_mode(store: Store, block: u32, mode: ReadBufferMode::Type) -> Self {
@@ -146,6 +164,8 @@ pub struct SegmentPages {
     pages: Vec<OnceCell<Page>>,
     /// How many more pages may be pinned before PostgreSQL is asked again.
     pins_left: Cell<u32>,
+    /// Absent if every page must be checked.
+    pub sound: Option<SoundBuffers>,
     backend: ThreadId,
     returns: Returns,
 }
@@ -157,7 +177,19 @@ unsafe impl Send for SegmentPages {}
 impl SegmentPages {
     pub fn new(store: Store, entry: Arc<SegmentEntry>, returns: Returns) -> Self {
         let pages = std::iter::repeat_with(OnceCell::new).take(entry.address.pages()).collect();
-        Self { store, entry, pages, pins_left: Cell::new(0), backend: std::thread::current().id(), returns }
+        Self {
+            store,
+            entry,
+            pages,
+            pins_left: Cell::new(0),
+            sound: None,
+            backend: std::thread::current().id(),
+            returns,
+        }
+    }
+
+    fn buffer(&self, page: usize) -> Option<Buffer> {
+        if let Page::Pinned(buffer, _) = self.pages[page].get()? { Some(*buffer) } else { None }
     }
 
     fn page(&self, page: usize) -> &Page {
@@ -170,7 +202,9 @@ impl SegmentPages {
             if self.pins_left.get() == 0 && !self.store.table.is_temporary() {
                 self.pins_left.set(version::spare_pins().min(16));
             }
-            let pinned = Pinned::read(self.store, self.entry.block(page).expect("the extents cover the pages"));
+            let recent = self.sound.as_ref().map_or(0, |sound| sound[page].load(Relaxed));
+            let pinned =
+                Pinned::read_again(self.store, self.entry.block(page).expect("the extents cover the pages"), recent);
             let Some(pins_left) = self.pins_left.get().checked_sub(1) else {
                 return Page::Copied(pinned.content().into());
             };
@@ -193,14 +227,19 @@ impl Pages for SegmentPages {
     fn fetch(&self, pages: Range<usize>) {
         pages.for_each(|page| _ = self.page(page));
     }
+
+    fn is_known_sound(&self, page: usize) -> bool {
+        self.sound.as_ref().is_some_and(|sound| self.buffer(page) == Some(sound[page].load(Relaxed)))
+    }
+
+    fn note_sound(&self, page: usize) {
+        self.sound.iter().for_each(|sound| sound[page].store(self.buffer(page).unwrap_or(0), Relaxed));
+    }
 }
 
 impl Drop for SegmentPages {
     fn drop(&mut self) {
-        let pins = self
-            .pages
-            .iter()
-            .filter_map(|page| if let Page::Pinned(buffer, _) = page.get()? { Some(*buffer) } else { None });
+        let pins = (0..self.pages.len()).filter_map(|page| self.buffer(page));
         if std::thread::current().id() == self.backend {
             pins.for_each(|buffer| drop(Pinned(buffer)));
         } else {
@@ -209,11 +248,11 @@ impl Drop for SegmentPages {
     }
 }
 
-/// For each page of a segment, the buffer in which it last passed its check, or zero.
-pub type SoundBuffers = Rc<[Cell<Buffer>]>;
+/// For each page of a segment, the buffer in which it last passed its check, or zero. Finding and checking a page
+/// cost as much as reading it, so both are skipped while it is still there.
+pub type SoundBuffers = Arc<[AtomicI32]>;
 
-/// A few pages of a segment, for the backend thread. Finding and checking a page cost more than reading a value from
-/// it, so both are skipped while it is still in the buffer where it was checked.
+/// A few pages of a segment, for the backend thread.
 pub struct FewPages {
     store: Store,
     entry: Arc<SegmentEntry>,
@@ -228,8 +267,6 @@ unsafe impl Send for FewPages {}
 
 impl FewPages {
     const MAX_PINS: usize = 40;
-    /// One visit in this many goes the usual way, which keeps the page from being evicted.
-    const COUNTED_VISITS: u8 = 16;
 
     pub fn new(store: Store, entry: Arc<SegmentEntry>, sound: SoundBuffers) -> Self {
         let room = if store.table.is_temporary() { 0 } else { Self::MAX_PINS.min(version::spare_pins() as usize) };
@@ -242,20 +279,8 @@ impl FewPages {
 
     fn pin(&self, page: usize) -> Option<Buffer> {
         let mut pins = self.pins.borrow_mut();
-        let (block, buffer) =
-            (self.entry.block(page).filter(|_| pins.len() < pins.capacity())?, self.sound[page].get());
-        // SAFETY: the table is open. The call pins the buffer if it holds the block.
-        let is_there = buffer != 0
-            && fastrand::u8(..Self::COUNTED_VISITS) > 0
-            && unsafe {
-                pg_sys::ReadRecentBuffer(
-                    (*self.store.table.raw()).rd_locator,
-                    pg_sys::ForkNumber::MAIN_FORKNUM,
-                    block,
-                    buffer,
-                )
-            };
-        pins.push((page, if is_there { Pinned(buffer) } else { Pinned::read(self.store, block) }));
+        let block = self.entry.block(page).filter(|_| pins.len() < pins.capacity())?;
+        pins.push((page, Pinned::read_again(self.store, block, self.sound[page].load(Relaxed))));
         pins.last().map(|pin| pin.1.0)
     }
 }
@@ -275,7 +300,8 @@ impl Pages for FewPages {
     fn fetch(&self, _: Range<usize>) {}
 
     fn prefetch(&self, page: usize, offset: usize) {
-        if let Some(buffer) = self.sound.get(page).and_then(|buffer| usize::try_from(buffer.get()).ok()?.checked_sub(1))
+        if let Some(buffer) =
+            self.sound.get(page).and_then(|buffer| usize::try_from(buffer.load(Relaxed)).ok()?.checked_sub(1))
         {
             // SAFETY: both arrays are set before any backend starts. Whatever the buffer holds now, nothing is read.
             let (blocks, descriptors) = unsafe { (pg_sys::BufferBlocks, pg_sys::BufferDescriptors) };
@@ -285,10 +311,10 @@ impl Pages for FewPages {
     }
 
     fn is_known_sound(&self, page: usize) -> bool {
-        self.buffer(page) == Some(self.sound[page].get())
+        self.buffer(page) == Some(self.sound[page].load(Relaxed))
     }
 
     fn note_sound(&self, page: usize) {
-        self.sound[page].set(self.buffer(page).unwrap_or(0));
+        self.sound[page].store(self.buffer(page).unwrap_or(0), Relaxed);
     }
 }

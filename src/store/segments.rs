@@ -1,7 +1,7 @@
 //! Opens segments, and remembers what has been parsed of them. They are immutable and their ids are never used again,
 //! so nothing here is ever stale.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ struct Parsed {
 }
 
 thread_local! {
-    static HEADERS: RefCell<Cache<Arc<Header>>> = RefCell::new(Cache::new());
+    static HEADERS: RefCell<Cache<(Arc<Header>, SoundBuffers)>> = RefCell::new(Cache::new());
     static CHUNKS: RefCell<Cache<Rc<Parsed>>> = RefCell::new(Cache::new());
 }
 
@@ -63,6 +63,10 @@ pub(super) fn forget(segment: u64) {
 
 impl Store {
     pub fn header(self, entry: &Arc<SegmentEntry>) -> Arc<Header> {
+        self.header_and_buffers(entry).0
+    }
+
+    fn header_and_buffers(self, entry: &Arc<SegmentEntry>) -> (Arc<Header>, SoundBuffers) {
         let address = &entry.address;
         HEADERS.with_borrow(|headers| headers.get(address.id)).unwrap_or_else(|| {
             let pages = SegmentPages::new(self, entry.clone(), Returns::default());
@@ -71,18 +75,17 @@ impl Store {
                 false => Err(Error::Malformed("a segment's header differs from its directory entry")),
             });
             let header = header.unwrap_or_else(|error| self.fail(Location::in_segment(entry, &error), &error));
-            let bytes = (address.header.end - address.header.start) as usize;
-            HEADERS.with_borrow_mut(|headers| headers.put(address.id, header, bytes))
+            let buffers: SoundBuffers = (0..address.pages()).map(|_| 0.into()).collect();
+            let bytes = (address.header.end - address.header.start) as usize + size_of_val(&*buffers);
+            HEADERS.with_borrow_mut(|headers| headers.put(address.id, (header, buffers), bytes))
         })
     }
 
     pub(super) fn open_segment(self, entry: &Arc<SegmentEntry>, returns: Returns) -> Part {
-        Part::Segment {
-            address: entry.address.clone(),
-            header: self.header(entry),
-            first_id: *entry.ids.start(),
-            pages: Box::new(SegmentPages::new(self, entry.clone(), returns)),
-        }
+        let ((header, buffers), mut pages) =
+            (self.header_and_buffers(entry), SegmentPages::new(self, entry.clone(), returns));
+        pages.sound = Some(buffers);
+        Part::Segment { address: entry.address.clone(), header, first_id: *entry.ids.start(), pages: Box::new(pages) }
     }
 
     /// Runs `work` on a segment, and raises the error for any damage that it meets.
@@ -104,10 +107,9 @@ impl Store {
         work: impl FnOnce(&PartReader) -> doric_columns::Result<R>,
     ) -> R {
         let known = CHUNKS.with_borrow(|chunks| chunks.get(entry.address.id)).unwrap_or_else(|| {
-            let header = self.header(entry);
+            let (header, buffers) = self.header_and_buffers(entry);
             let ids = header.row_ids.as_ref().map_or(0, |_| BYTES_PER_ID * header.rows as usize);
-            let (bytes, buffers) =
-                (header.columns.len() * CHUNK_BYTES + ids, vec![Cell::new(0); entry.address.pages()].into());
+            let bytes = header.columns.len() * CHUNK_BYTES + ids;
             let known = Rc::new(Parsed { header, chunks: Chunks::default(), buffers });
             CHUNKS.with_borrow_mut(|chunks| chunks.put(entry.address.id, known, bytes))
         });

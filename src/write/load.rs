@@ -13,6 +13,7 @@ use super::definition::Definition;
 use super::pending::{self, Shared};
 use super::request::has_write_trigger;
 use super::rowwise::Inserter;
+use super::transfer::transfer;
 use super::{indexes, routing};
 use crate::pg::relation::Relation;
 use crate::pg::slot::Slot;
@@ -124,6 +125,19 @@ impl Load {
         }
         destination.constraints.forget_row();
         Checked(None)
+    }
+
+    /// Takes all of a node's rows in batches, if it has such and nothing needs to see each row.
+    ///
+    /// # Safety
+    /// As for [`transfer`].
+    pub unsafe fn take_batches(&self, source: *mut pg_sys::PlanState, slot: Slot) {
+        if let [Destination { table, constraints, way: Way::Buffered { writer, .. }, .. }] = &self.destinations[..] {
+            // SAFETY: the caller's promise.
+            unsafe {
+                transfer(source, *table, writer, || self.serve(writer), Some((slot, &|row| constraints.check(row))))
+            };
+        }
     }
 
     /// Buffers a row, which may write out earlier ones.

@@ -23,6 +23,7 @@ mod routing;
 mod rowwise;
 mod rules;
 mod small;
+pub mod transfer;
 mod writer;
 
 use std::sync::Arc;

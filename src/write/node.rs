@@ -39,22 +39,27 @@ pub(super) fn target_of(plan: Node) -> Option<u32> {
 }
 
 /// Whether an insert into a table is better off without ModifyTable.
-fn gains_from_batches(table: Relation) -> bool {
+fn gains_from_batches(table: Relation, is_given_batches: bool) -> bool {
     if !table.is_doric() {
         return routing::takes_batches(table);
     }
     let definition = Definition::of(table);
-    (definition.model.merges() || table.class().relhasindex) && !is_watched(table, &definition)
+    (is_given_batches || definition.model.merges() || table.class().relhasindex) && !is_watched(table, &definition)
 }
 
 /// Puts our node in the place of a finished plan's ModifyTable, if that is a plain INSERT into a keyed, indexed or
-/// partitioned table. One inside WITH stays, because the executor finishes those by their own means.
+/// partitioned table, or of a vectorized query. One inside WITH stays, because the executor finishes those by their own means.
 pub fn take_over(statement: &mut pg_sys::PlannedStmt) {
     let Some(write) = Node::at(statement.planTree).and_then(Node::cast::<pg_sys::ModifyTable>) else { return };
     if write.operation != pg_sys::CmdType::CMD_INSERT || observer(write).is_some() {
         return;
     }
-    if gains_from_batches(*OpenRelation::open(entry(statement, write.nominalRelation).relid, Lock::Held)) {
+    // SAFETY: the plan is finished.
+    let is_given_batches = unsafe { crate::plan::batches::may_give_batches(write.plan.lefttree) };
+    if gains_from_batches(
+        *OpenRelation::open(entry(statement, write.nominalRelation).relid, Lock::Held),
+        is_given_batches,
+    ) {
         let insert = node::new::<pg_sys::CustomScan>();
         insert.scan.plan = pg_sys::Plan { type_: pg_sys::NodeTag::T_CustomScan, lefttree: null_mut(), ..write.plan };
         insert.scan.scanrelid = write.nominalRelation;
@@ -117,6 +122,7 @@ unsafe fn load_rows(state: *mut pg_sys::CustomScanState, table: Relation, load: 
     // SAFETY: the caller passes the running state. The planner gave its child the table's row type.
     unsafe {
         let (source, own) = (node::pointers((*state).custom_ps)[0], Slot::from_raw((*state).ss.ss_ScanTupleSlot));
+        load.take_batches(source, own);
         while let Some(mut row) = Slot::if_full(pg_sys::ExecProcNode(source)) {
             if copies {
                 own.borrow_from(std::mem::replace(&mut row, own));

@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use doric_columns::Batch;
 use pgrx::pg_sys::{self, CommandId, Oid, SubTransactionId};
 
 use super::keyed::Purpose;
@@ -119,11 +120,19 @@ pub fn writer(table: Relation, command: CommandId) -> Shared {
 /// Buffers a row, and starts to write a buffer if they all take too much memory.
 #[inline]
 pub fn push(writer: &Shared, slot: Slot) {
-    let mut own = writer.borrow_mut();
-    let bytes = own.push(slot);
-    own.last_row_at = PUSHED.get() + bytes;
-    PUSHED.set(own.last_row_at);
-    drop(own);
+    let bytes = writer.borrow_mut().push(slot);
+    note_pushed(writer, bytes);
+}
+
+pub fn push_batch(writer: &Shared, batch: &Batch) {
+    let bytes = writer.borrow_mut().push_batch(batch);
+    note_pushed(writer, bytes);
+}
+
+#[inline]
+fn note_pushed(writer: &Shared, bytes: usize) {
+    PUSHED.set(PUSHED.get() + bytes);
+    writer.borrow_mut().last_row_at = PUSHED.get();
     BUFFERED.set(BUFFERED.get() + bytes);
     if BUFFERED.get() >= settings::load_buffer() {
         make_room();

@@ -137,12 +137,13 @@ impl Writer {
         bytes
     }
 
-    /// Takes rows that are already in columns.
-    pub fn push_batch(&mut self, batch: &Batch) {
+    /// Takes rows that are already in columns, and returns the bytes that they take.
+    pub fn push_batch(&mut self, batch: &Batch) -> usize {
         let buffer = self.buffer.get_or_insert_with(|| BatchBuilder::new(self.definition.own_fields()));
         buffer.columns.iter_mut().zip(&batch.columns).for_each(|(builder, column)| builder.append(column));
         buffer.rows += batch.rows;
-        self.buffered_bytes = buffer.bytes();
+        let before = std::mem::replace(&mut self.buffered_bytes, buffer.bytes() + 8 * buffer.rows);
+        self.buffered_bytes.saturating_sub(before)
     }
 
     /// Starts to write a buffer that is full. It is published by the next call of this or of [`Self::flush`]. With

@@ -4,6 +4,8 @@
 
 use std::cmp::Ordering;
 
+use crate::{Strings, Values, Vector};
+
 /// Special values, placed so that integer order is `numeric` order.
 pub const NAN: i64 = i64::MAX;
 pub const INFINITY: i64 = i64::MAX - 1;
@@ -41,6 +43,16 @@ pub fn write(value: i64, scale: u8, out: &mut Vec<u8>) {
         Some((_, header)) => out.extend(header.to_le_bytes()),
         None => write_wide(value.into(), scale, out),
     }
+}
+
+/// Decimals as the bytes of `numeric`s.
+pub fn widen(decimals: &Vector, scale: u8) -> Vector {
+    let (mut offsets, mut bytes) = (vec![0], Vec::new());
+    for &value in decimals.ints() {
+        write(value, scale, &mut bytes);
+        offsets.push(bytes.len() as i64);
+    }
+    Vector { values: Values::Bytes(Strings::new(offsets, bytes)), nulls: decimals.nulls.clone() }
 }
 
 /// Appends the `numeric` for the finite `value / 10^scale`. `value` has at most 35 digits.

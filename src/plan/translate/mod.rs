@@ -52,6 +52,19 @@ pub fn is_portable(expr: Node) -> bool {
     !expr.is_volatile_or_set()
 }
 
+/// Whether a node's targets and conditions need nothing but the ordinary columns of its input.
+pub fn is_plain(node: PlanNode) -> bool {
+    let is_plain = |expr: Node| match expr.cast::<pg_sys::Var>() {
+        Some(var) => var.varattno > 0,
+        None => {
+            is_portable(expr)
+                && !expr.has_subquery()
+                && expr.find_all::<pg_sys::Var>().iter().all(|var| var.varattno > 0)
+        }
+    };
+    node.targets().into_iter().chain(node.conditions()).all(is_plain)
+}
+
 impl Typed {
     /// # Panics
     /// Unless it is a column, as all of [`Translated`]'s are.
@@ -103,8 +116,6 @@ impl<'a> Translator<'a> {
             return self.fetched(node);
         }
         node.refresh();
-        let own = [node.targets(), node.conditions()].concat();
-        let is_plain = || own.iter().all(|&expr| is_portable(expr) && !expr.has_subquery());
         let operator = node.cast().filter(|_| operator::is_operator(node)).map(Notes::of);
         self.require_uncorrelated_init_plans(node)?;
         let rows = match node.tag() {
@@ -115,15 +126,10 @@ impl<'a> Translator<'a> {
                 self.union(node, is_ordered)?
             }
             T_MergeAppend if !is_ordered => self.union(node, false)?,
-            T_SubqueryScan | T_Result if !node.children().is_empty() && is_plain() => {
+            T_SubqueryScan | T_Result if !node.children().is_empty() && is_plain(node) => {
                 self.projection(node, is_ordered)?
             }
-            _ if scan::is_scan(node)
-                && is_plain()
-                && node.mentioned::<pg_sys::Var>().iter().all(|var| var.varattno > 0) =>
-            {
-                self.scan_with_targets(node)?
-            }
+            _ if scan::is_whole(node) => self.scan_with_targets(node)?,
             _ => return self.fetched(node),
         };
         Ok(self.counted(node, rows))
@@ -225,10 +231,6 @@ impl<'a> Translator<'a> {
             }
         }
         let rows = self.input(node.children()[0], is_ordered)?;
-        let is_ordinary = |var: &&pg_sys::Var| var.varattno > 0;
-        if !node.mentioned::<pg_sys::Var>().iter().all(is_ordinary) {
-            return self.fetched(node);
-        }
         self.finish(node, rows.plan, Row::of(rows.columns))
     }
 

@@ -68,7 +68,7 @@ impl Translator<'_> {
         Ok(Translated { plan, columns })
     }
 
-    pub(super) fn scan_with_targets(&mut self, node: PlanNode) -> Outcome<Translated> {
+    pub fn scan_with_targets(&mut self, node: PlanNode) -> Outcome<Translated> {
         let mut wanted: Vec<(i16, Type)> =
             node.mentioned::<pg_sys::Var>().iter().map(|var| (var.varattno, Node::of(*var).result_type())).collect();
         wanted.sort_by_key(|own| own.0);

@@ -141,6 +141,7 @@ impl NumericKernel {
                     nulls,
                 ));
             }
+            Self::Widen(Some(scale)) => return Ok(numeric::widen(&arguments[0], scale)),
             Self::Bundle => return Ok(Vector { values: bundle(arguments), nulls }),
             Self::ToDecimal { .. } | Self::ToInteger(_) | Self::ToFloat => Kind::Int,
             _ => Kind::Bytes,
@@ -166,7 +167,6 @@ impl NumericKernel {
             Number::Special(special) => Err(special),
         };
         let result = match self {
-            Self::Widen(Some(scale)) => Number::of(argument(0), scale),
             Self::Arithmetic(Operator::Add) => number(0).add(number(1)),
             Self::Arithmetic(Operator::Subtract) => number(0).subtract(number(1)),
             Self::Arithmetic(Operator::Multiply) => number(0).multiply(number(1)),
