@@ -60,7 +60,7 @@ def test_vectorised_work_is_named(reader: Twin, query: str, fragments: list[str]
     reader.doric.plan(query).assert_has(*fragments)
 
 
-@pytest.mark.parametrize("aggregate", ["sum(plain)", "stddev(k)"])
+@pytest.mark.parametrize("aggregate", ["bit_or(k)", "length(string_agg(city, ','))"])
 def test_other_aggregates_stay_above_a_vectorised_scan(reader: Twin, aggregate: str) -> None:
     shown = analyzed(reader, f"SELECT {aggregate} FROM t")
     shown.assert_has(plan.SCAN)

@@ -36,7 +36,8 @@ class Plan:
 
     def shortfalls(self, *nodes: str) -> list[str]:
         """What shows that the work was not all done by doric, with these nodes among others."""
-        missing = [f"no {node}" for node in nodes if node not in self]
+        text = self.text.replace("Joined Subqueries", JOIN)
+        missing = [f"no {node}" for node in nodes if node not in text]
         fallbacks = [NOT_VECTORIZED] if NOT_VECTORIZED in self else []
         return [*missing, *self.row_joins, *fallbacks]
 

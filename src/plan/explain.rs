@@ -228,6 +228,15 @@ impl Explain<'_> {
                 self.expressions(c"Vector Filter", inner, [stop, inner.conditions()].concat());
             }
         }
+        let calls =
+            node.state().map_or_else(Vec::new, |own| node::items::<pg_sys::SubPlanState>(own.subPlan)).into_iter();
+        let is_joined = |call: &&pg_sys::SubPlanState| running.notes.is_whole || call.parent != node.raw_state();
+        // SAFETY: a subplan has a name.
+        let mut joined: Vec<_> =
+            calls.filter(is_joined).map(|own| unsafe { c_bytes((*own.subplan).plan_name) }.to_vec()).collect();
+        joined.sort();
+        joined.dedup();
+        self.list(c"Joined Subqueries", joined);
         let builds = lock(&running.counters.builds)
             .iter()
             .map(|(rows, method)| format!("{rows} rows {method}").into())

@@ -157,7 +157,7 @@ impl Wrapper<'_> {
                     Demands { rechecks: !is_insert, order: true, limit: None }
                 }
                 T_LockRows => Demands { rechecks: true, ..inherited },
-                T_Limit => Demands { limit: node.cast(), ..demands },
+                T_Limit => Demands { limit: node.cast(), order: true, ..demands },
                 T_Sort | T_Hash | T_HashJoin => Demands { order: false, ..inherited },
                 T_NestLoop => Demands { order: demands.order && at == 0, ..inherited },
                 T_Append | T_SubqueryScan | T_Result | T_Material => inherited,
@@ -215,7 +215,9 @@ impl Wrapper<'_> {
         self.visit_children(node, demands);
         let is_ordered = demands.order && may_be_ordered(node);
         let (kind, label) = match (node.tag(), demands.limit) {
-            (T_Sort | T_IncrementalSort, Some(limit)) if !demands.rechecks => return self.narrow(node, limit),
+            (T_Sort | T_IncrementalSort, Some(limit)) if !demands.rechecks && !limit.limitCount.is_null() => {
+                return self.narrow(node, limit);
+            }
             (T_Agg | T_Group, _) => (Operator::Aggregate, "Grouping"),
             _ if demands.rechecks => return,
             (T_Unique, _) => (Operator::Aggregate, "Grouping"),
@@ -229,18 +231,19 @@ impl Wrapper<'_> {
         let limit = demands.limit.filter(|own| own.limitOption != pg_sys::LimitOption::LIMIT_OPTION_WITH_TIES);
         let notes = Notes { is_ordered, limit: limit.and_then(limit_counts).unwrap_or_default(), ..Notes::default() };
         let subqueries = node.mentioned::<pg_sys::SubPlan>();
-        let is_fed = if kind == Operator::Subquery {
-            // WHERE CURRENT OF looks for a cursor's scan.
-            let is_plain = (scan::is_scan(node)
-                || [T_SeqScan, T_BitmapHeapScan, T_SubqueryScan, T_Result].contains(&node.tag()))
-                && !self.is_cursor;
-            let reads_doric =
-                |own: &&pg_sys::SubPlan| Translator::subplan(self.statement, None, own).is_some_and(is_vectorized);
-            is_plain && !subqueries.is_empty() && (is_vectorized(node) || subqueries.iter().any(reads_doric))
-        } else {
-            node.children().into_iter().any(is_vectorized)
-        };
-        if !is_fed {
+        let reads_doric =
+            |own: &&pg_sys::SubPlan| Translator::subplan(self.statement, None, own).is_some_and(is_vectorized);
+        let is_fed = subqueries.iter().any(reads_doric)
+            || if kind == Operator::Subquery {
+                is_vectorized(node) && !subqueries.is_empty()
+            } else {
+                node.children().into_iter().any(is_vectorized)
+            };
+        // WHERE CURRENT OF looks for a cursor's scan.
+        let is_plain = (scan::is_scan(node)
+            || [T_SeqScan, T_BitmapHeapScan, T_SubqueryScan, T_Result].contains(&node.tag()))
+            && !self.is_cursor;
+        if !is_fed || (kind == Operator::Subquery && !is_plain) {
             return;
         }
         // A join gives rows in no order. What cannot be vectorized whole may still be without its own expressions.

@@ -108,7 +108,9 @@ impl Translator<'_> {
         let column = flag.column();
         let (subquery, result) = match (call.subLinkType, Node::at(call.testexpr)) {
             (EXPR_SUBLINK, _) => {
-                (Subquery::Row, Typed { data_type: Node::of(call).result_type(), ..inner.columns[0].clone() })
+                let result =
+                    self.column_like(Typed { data_type: Node::of(call).result_type(), ..inner.columns[0].clone() });
+                (Subquery::Value { column: result.column(), value: inner.columns[0].column() }, result)
             }
             (EXISTS_SUBLINK, _) => (Subquery::Exists { column, conditions: Vec::new() }, flag),
             (kind @ (ANY_SUBLINK | ALL_SUBLINK), Some(test)) => {

@@ -11,8 +11,8 @@ use crate::join::JoinKind;
 /// What the outer query wants of a subquery.
 #[derive(Debug)]
 pub enum Subquery {
-    /// Its columns, from at most one row.
-    Row,
+    /// In `column`, its column `value` from at most one row.
+    Value { column: usize, value: usize },
     /// In `column`, whether it has a row that passes all the `conditions`.
     Exists { column: usize, conditions: Vec<Expr> },
     /// In `column`, the OR of `test` on its rows.
@@ -110,16 +110,26 @@ impl Plan {
         Some(self.join(JoinKind::Left, input.aggregate(aggregation), conditions, kinds).compute(counts))
     }
 
-    fn with_row(self, inner: Self, kinds: &Kinds) -> Option<Self> {
-        let is_plain = |own: &Aggregation| own.keys.is_empty() && own.sets.is_none();
-        let mut below = &inner;
-        while let Operator::Compute(input, _) = &*below.operator {
-            below = input;
+    /// Whether it is an aggregate with no keys, and what follows that.
+    fn is_one_group(&self) -> bool {
+        match &*self.operator {
+            Operator::Compute(input, _) | Operator::Filter(input, _) => input.is_one_group(),
+            operator => matches!(operator, Operator::Aggregate(_, own) if own.keys.is_empty() && own.sets.is_none()),
         }
-        let is_one_group = matches!(&*below.operator, Operator::Aggregate(_, own) if is_plain(own));
+    }
+
+    /// Adds the columns of a plan that has at most one row. They only count where the conditions in `having` hold.
+    fn with_row(self, inner: Self, having: &mut Vec<Expr>, kinds: &Kinds) -> Option<Self> {
+        let is_one_group = inner.is_one_group();
         match *inner.operator {
             // What follows the grouping is computed for the outer rows, also for those that have no group.
-            Operator::Compute(input, added) if is_one_group => Some(self.with_row(input, kinds)?.compute(added)),
+            Operator::Compute(input, added) if is_one_group => {
+                Some(self.with_row(input, having, kinds)?.compute(added))
+            }
+            Operator::Filter(input, conditions) if is_one_group => {
+                having.splice(..0, conditions);
+                self.with_row(input, having, kinds)
+            }
             Operator::Aggregate(input, aggregation) if is_one_group => self.with_groups(input, aggregation, kinds),
             _ => {
                 let (inner, lifted) = inner.without(Outer(&self.columns), kinds)?;
@@ -134,7 +144,16 @@ impl Plan {
     pub fn with_subquery(self, inner: Self, subquery: Subquery, kinds: &Kinds) -> Option<Self> {
         let outer = Outer(&self.columns);
         let (inner, lifted, kind) = match subquery {
-            Subquery::Row => return self.with_row(inner, kinds),
+            Subquery::Value { column, value } => {
+                let (mut having, null) = (Vec::new(), Box::new(Expr::Const(kinds.of(value), Scalar::Null)));
+                let (plan, value) = (self.with_row(inner, &mut having, kinds)?, Expr::Column(value));
+                let value = if having.is_empty() {
+                    value
+                } else {
+                    Expr::Case { arms: vec![(Expr::And(having), value)], otherwise: null }
+                };
+                return Some(plan.compute(vec![(column, value)]));
+            }
             Subquery::Exists { column, conditions } => {
                 let (inner, lifted) = inner.without(outer, kinds)?;
                 (inner, [lifted, conditions].concat(), JoinKind::Mark { column, test: None })
