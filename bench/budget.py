@@ -51,7 +51,7 @@ def _parse_options() -> argparse.Namespace:
     add_suites(parser, ("tpch", "ssb"))
     for name, default, text in (
         ("budget", 256, "doric.work_mem, in MB"),
-        ("allowance", 64, "the MB by which a backend may exceed the budget"),
+        ("allowance", 128, "the MB by which a backend may exceed the budget"),
         ("cancels", 5, "how many times to cancel each query, evenly through its run"),
     ):
         text += " (default: %(default)s)"

@@ -86,7 +86,8 @@ KINDS = [
     "SELECT x.arrival FROM {x} x WHERE EXISTS (SELECT FROM {y} y WHERE {on})",
     "SELECT x.arrival FROM {x} x WHERE NOT EXISTS (SELECT FROM {y} y WHERE {on})",
 ]
-NOTHING = "(SELECT * FROM a WHERE i2 = 20000)"
+# The planner expects rows of it, or it would look their matches up by key.
+NOTHING = "(SELECT * FROM a WHERE i2 % 7 > 7)"
 SIDES = [
     ("a", "b", "x.id = y.id"),
     ("b", "a", "x.id = y.id"),
@@ -227,7 +228,7 @@ RESCANS = [
 FOREIGN = [
     "SELECT a.arrival, f.word FROM a JOIN {0} f USING (id)",
     "SELECT f.word, count(*), sum(r.price) FROM {0} f FULL JOIN r USING (id) GROUP BY 1",
-    "SELECT arrival FROM b WHERE id NOT IN (SELECT id FROM {0} WHERE word > 'a')",
+    "SELECT arrival FROM b WHERE NOT EXISTS (SELECT FROM {0} f WHERE f.id = b.id AND word > 'a')",
 ]
 
 CHANGES = [

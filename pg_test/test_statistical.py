@@ -55,7 +55,7 @@ EXACT = [
     *(grouped(percentiles("percentile_cont", key)) for key in ("i2", "x", "price", "i8 DESC")),
     *(
         grouped([*percentiles("percentile_disc", key), f"mode() WITHIN GROUP (ORDER BY {key})"])
-        for key in ("i2", "i2 DESC", "x", "price", "word", "day DESC")
+        for key in ("i2", "i2 DESC", "x", "price", "day DESC")
     ),
     grouped(["stddev(i8)", "percentile_cont(0.5) WITHIN GROUP (ORDER BY x)", "count(*)"], "t"),
     grouped(["variance(i2) FILTER (WHERE x > 9)", "mode() WITHIN GROUP (ORDER BY n % 7)"]),
@@ -73,6 +73,7 @@ UNUSUAL = [
     grouped(["percentile_disc(part / 20.0) WITHIN GROUP (ORDER BY i2)"]),
     grouped(["percentile_cont(0.3) WITHIN GROUP (ORDER BY i2 * interval '1 hour')"]),
     grouped(["""mode() WITHIN GROUP (ORDER BY word COLLATE "en-x-icu")"""]),
+    grouped(percentiles("percentile_disc", "word")),
     grouped(["rank(5) WITHIN GROUP (ORDER BY i2)"]),
 ]
 # Their last digits depend on the order of rows.

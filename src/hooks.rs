@@ -135,7 +135,10 @@ unsafe extern "C-unwind" fn run(query: *mut pg_sys::QueryDesc, direction: pg_sys
             if (*(*query).plannedstmt).parallelModeNeeded && !pg_sys::IsInParallelMode() {
                 pending::flush_all();
             }
-            write::transfer::fill_new_table(query);
+            // WITH NO DATA runs a prepared query without moving.
+            if direction == pg_sys::ScanDirection::ForwardScanDirection && count == 0 {
+                write::transfer::fill_new_table(query);
+            }
             pending::run_statement(Statement::Plan((*query).plannedstmt), || {
                 call_through!(earlier().run, pg_sys::standard_ExecutorRun, query, direction, count)
             })

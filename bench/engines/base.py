@@ -28,6 +28,8 @@ class Database:
     icu_locale: str | None = None
     # Whether doric's tables get an ANALYZE after the load.
     analyze: bool = False
+    # Whether they are compacted, as the background workers that benchmarks stop would do.
+    compact: bool = False
 
 
 class Engine(ABC):

@@ -125,6 +125,8 @@ class Doric(Postgres):
     def load(self, files: Files) -> dict[str, float]:
         self.create_tables()
         steps = {"COPY": self._copy(files)}
+        for table in files if self.database.compact else ():
+            self.fetch(f"CALL doric.compact('{table}')")
         if self.database.analyze:
             self.fetch(f"ANALYZE {', '.join(files)}")
         self.fetch("CHECKPOINT")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
+from bench.engines.base import Database
 from bench.queries import Query, parse_queries
 from bench.schema import Table, columns
 from bench.suites.base import Suite, export
@@ -48,6 +49,9 @@ class Partitions(Suite):
                    1 + {draw(4, 20)}, {draw(5, 100_000)} * 0.01
             FROM range({self.rows}) AS ids (id)"""
         export(directory, {SALES.name: select})
+
+    def database(self) -> Database:
+        return replace(super().database(), compact=True)
 
     def default_engines(self) -> tuple[str, ...]:
         return ("doric-partitioned", "doric")

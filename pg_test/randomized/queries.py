@@ -8,13 +8,11 @@ from harness.outcome import Latitude
 from randomized.expressions import Expression, Expressions, Parameter
 from randomized.kinds import Kind
 from randomized.rules import VALUE_KINDS
-from randomized.sample import COLUMNS, ICU
 
 # Numbers and strings are what analytical queries mostly read.
 _WEIGHTED_KINDS = [*VALUE_KINDS, Kind.SMALL, Kind.INT, Kind.INT, Kind.NUMERIC, Kind.TEXT, Kind.TEXT]
 _MIN_MAX_KINDS = [kind for kind in _WEIGHTED_KINDS if kind not in (Kind.BOOL, Kind.UUID)]
 _SUM_KINDS = [Kind.INT, Kind.SMALL, Kind.EXACT_FLOAT, Kind.NUMERIC]
-_ICU_COLUMNS = [column.name for column in COLUMNS if column.collation == ICU]
 _DIRECTIONS = ["", "DESC", "NULLS FIRST", "DESC NULLS LAST"]
 
 
@@ -138,13 +136,11 @@ class _Builder:
         self._outputs.append(self._call("count", argument))
 
     def _add_sum(self) -> None:
-        argument = self._measure(self._rng.choice(_SUM_KINDS))
+        argument = self._value(self._rng.choice(_SUM_KINDS))
         self._outputs.append(self._call(self._rng.choice(["sum", "avg"]), argument.sql))
 
     def _add_extreme(self) -> None:
-        argument = self._measure(self._rng.choice(_MIN_MAX_KINDS))
-        if any(name in argument.sql for name in _ICU_COLUMNS):
-            self._aggregated_by_doric = False
+        argument = self._value(self._rng.choice(_MIN_MAX_KINDS))
         call = self._call(self._rng.choice(["min", "max"]), argument.sql)
         self._add_representative(call, argument)
 
@@ -160,14 +156,8 @@ class _Builder:
     def _add_foreign(self) -> None:
         """An aggregate that PostgreSQL computes above doric's scan."""
         self._aggregated_by_doric = False
-        function = self._rng.choice(["bit_or", "var_pop"])
+        function = self._rng.choice(["bit_or", "bit_xor"])
         self._outputs.append(self._call(function, self._value(Kind.INT).sql))
-
-    def _measure(self, kind: Kind) -> Expression:
-        argument = self._value(kind)
-        if kind is Kind.NUMERIC and not _has_fixed_scale(argument):
-            self._aggregated_by_doric = False
-        return argument
 
     def _having(self) -> str:
         column = self._expressions.draw(Kind.INT, depth=0).sql

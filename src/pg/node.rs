@@ -39,6 +39,7 @@ tagged! {
 }
 
 tagged! {
+    ForeignScan = T_ForeignScan, IndexOnlyScan = T_IndexOnlyScan, SubPlanState = T_SubPlanState,
     Agg = T_Agg, Append = T_Append, Group = T_Group, HashJoin = T_HashJoin, IncrementalSort = T_IncrementalSort,
     Limit = T_Limit, MergeAppend = T_MergeAppend, MergeJoin = T_MergeJoin, NestLoop = T_NestLoop, Result = T_Result,
     Sort = T_Sort, SubPlan = T_SubPlan, Unique = T_Unique, WindowAgg = T_WindowAgg, WindowFunc = T_WindowFunc,

@@ -16,6 +16,8 @@ use crate::pg::{c_bytes, c_string};
 
 pub struct Explain<'a> {
     output: &'a mut pg_sys::ExplainState,
+    /// The node that is being shown, and those above it.
+    own: PlanNode,
     ancestors: *mut pg_sys::List,
 }
 
@@ -53,12 +55,33 @@ pub fn parts(operator: PlanNode) -> (Vec<PlanNode>, Vec<PlanNode>) {
     (hidden, shown)
 }
 
+/// Has EXPLAIN show the subqueries of the nodes that an operator stands for as the operator's own.
+fn adopt_subqueries(operator: PlanNode) {
+    let state = operator.raw_state();
+    // SAFETY: the states are initialised. The copies only serve to be shown.
+    unsafe {
+        for place in
+            (*state).subPlan.as_ref().iter().flat_map(|own| (0..own.length as usize).map(|at| own.elements.add(at)))
+        {
+            let call = &*(*place).ptr_value.cast::<pg_sys::SubPlanState>();
+            if call.parent != state {
+                let (copy, plan) = (
+                    node::new::<pg_sys::SubPlanState>(),
+                    PlanNode::started(call.parent).resolved(Node::of(call.subplan)),
+                );
+                *copy = pg_sys::SubPlanState { subplan: plan.pointer(), ..*call };
+                (*place).ptr_value = std::ptr::from_mut(copy).cast();
+            }
+        }
+    }
+}
+
 impl Explain<'_> {
     /// # Safety
     /// The arguments are those of a running EXPLAIN.
-    pub unsafe fn new(ancestors: *mut pg_sys::List, output: *mut pg_sys::ExplainState) -> Self {
+    pub unsafe fn new(own: PlanNode, ancestors: *mut pg_sys::List, output: *mut pg_sys::ExplainState) -> Self {
         // SAFETY: the caller's promise.
-        Self { output: unsafe { &mut *output }, ancestors }
+        Self { output: unsafe { &mut *output }, own, ancestors }
     }
 
     /// An expression of one of the plan's nodes.
@@ -66,7 +89,11 @@ impl Explain<'_> {
         let is_qualified = self.output.verbose || (self.output.rtable_size > 1 && !scan::is_scan(node));
         // SAFETY: the names are set for the node that the expression belongs to.
         unsafe {
-            let names = pg_sys::set_deparse_context_plan(self.output.deparse_cxt, node.raw_plan(), self.ancestors);
+            let ancestors = match node.raw_plan() == self.own.raw_plan() {
+                true => self.ancestors,
+                false => pg_sys::lcons(self.own.raw_plan().cast(), pg_sys::list_copy(self.ancestors)),
+            };
+            let names = pg_sys::set_deparse_context_plan(self.output.deparse_cxt, node.raw_plan(), ancestors);
             c_bytes(pg_sys::deparse_expression(expr.pointer(), names, is_qualified, false)).to_vec()
         }
     }
@@ -147,7 +174,8 @@ impl Explain<'_> {
         );
     }
 
-    pub fn scan(&mut self, node: PlanNode) {
+    pub fn scan(&mut self) {
+        let node = self.own;
         self.expressions(c"Vector Filter", node, scan::filters(node));
         let counters = &TableScan::of(node).expect("the scan has been started").counters;
         self.common(node, counters);
@@ -182,8 +210,8 @@ impl Explain<'_> {
         self.list(c"Join Condition", all.map(|(node, condition)| self.shown(node, condition)).collect());
     }
 
-    pub fn operator(&mut self, node: PlanNode, running: &Running) {
-        let inner = node.unwrapped();
+    pub fn operator(&mut self, running: &Running) {
+        let (node, inner) = (self.own, self.own.unwrapped());
         match (Operator::of(node), inner.children().first().copied()) {
             (Some(Operator::TopN), _) => {
                 running
@@ -237,6 +265,7 @@ impl Explain<'_> {
         joined.sort();
         joined.dedup();
         self.list(c"Joined Subqueries", joined);
+        node.in_query_memory(|| adopt_subqueries(node));
         let builds = lock(&running.counters.builds)
             .iter()
             .map(|(rows, method)| format!("{rows} rows {method}").into())

@@ -171,7 +171,7 @@ unsafe extern "C-unwind" fn join_search(
 ) -> *mut pg_sys::RelOptInfo {
     // SAFETY: the arguments are the hook's, and the last two arms are what the planner does without a hook.
     guard(|| unsafe {
-        let _costs = (PLANNING.get().has_doric_scan && !may_recheck(&*root)).then(costs::JoinCosts::vectorized);
+        let _costs = PLANNING.get().has_doric_scan.then(|| costs::JoinCosts::vectorized(&*root));
         match earlier().join_search {
             Some(hook) => pg_sys::ffi::pg_guard_ffi_boundary(|| hook(root, levels, inputs)),
             None if pg_sys::enable_geqo && levels >= pg_sys::geqo_threshold => {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use doric_exec::{Counters, Error};
 use pgrx::pg_sys;
 
+use super::compile::Risks;
 use super::execution::{Execution, Workspace};
 use super::methods::{Methods, NO_EXECUTION, new_state};
 use super::notes::Notes;
@@ -126,7 +127,8 @@ impl Running {
         let mut translator = workspace.translator(may_hope);
         let rows = translator.root(self.node)?;
         let limit = self.notes.sort.is_none().then(|| translator.limit(&self.notes.limit)).flatten();
-        let (may_give_up, hopes) = (translator.may_give_up, translator.compiler.has_hoped);
+        let Risks { is_hopeful: hopes, is_eager, may_be_unsuited } = translator.compiler.risks;
+        let may_give_up = is_eager || may_be_unsuited;
         if (may_give_up || hopes) && translator.links.has_inputs() && !self.notes.may_rerun {
             return if may_give_up { Err("a volatile function might be called twice".into()) } else { Ok(None) };
         }
@@ -138,9 +140,7 @@ impl Running {
         let outcome = match error {
             Error::Outgrown => Ok(None),
             Error::Unsuited(reason) => Err(reason.into()),
-            _ if may_give_up && errors::is_from_values(&error) => {
-                Err("an error in a row that may not be needed".into())
-            }
+            _ if is_eager && errors::is_from_values(&error) => Err("an error in a row that may not be needed".into()),
             _ => execution.links.raise(error),
         };
         execution.links.rewind_inputs();
@@ -293,6 +293,6 @@ unsafe extern "C-unwind" fn describe(
     guard(|| unsafe {
         let running = Running::of(state);
         running.execution.iter().for_each(|own| own.1.report_rows());
-        explain::Explain::new(ancestors, output).operator(running.node, running);
+        explain::Explain::new(running.node, ancestors, output).operator(running);
     })
 }

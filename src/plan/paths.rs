@@ -46,6 +46,10 @@ fn new_path(
     path
 }
 
+pub fn is_scan_path(path: Node) -> bool {
+    path.cast::<pg_sys::CustomPath>().is_some_and(|own| std::ptr::eq(own.methods, &PATH.0))
+}
+
 fn scan_path(query: &TableQuery) -> *mut pg_sys::Path {
     let (scanned, (filters, left)) = (query.scanned(), query.filters());
     let (left, mut left_cost) = (node::node_list(&left), pg_sys::QualCost::default());

@@ -271,5 +271,5 @@ unsafe extern "C-unwind" fn explain(
     output: *mut pg_sys::ExplainState,
 ) {
     // SAFETY: the state is initialised, and the other arguments are EXPLAIN's.
-    guard(|| unsafe { super::explain::Explain::new(ancestors, output).scan(PlanNode::started(state.cast())) })
+    guard(|| unsafe { super::explain::Explain::new(PlanNode::started(state.cast()), ancestors, output).scan() })
 }

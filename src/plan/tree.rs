@@ -130,6 +130,27 @@ impl PlanNode {
         found
     }
 
+    /// One of its expressions in terms of tables' columns, so that EXPLAIN can show it under any node.
+    pub fn resolved(self, expr: Node) -> Node {
+        let node = self.without_state();
+        expr.rewrite(|own| {
+            let var = own.cast::<pg_sys::Var>()?;
+            let scanned = || {
+                let custom = node.cast::<pg_sys::CustomScan>().map(|own| own.custom_scan_tlist);
+                let foreign = node.cast::<pg_sys::ForeignScan>().map(|own| own.fdw_scan_tlist);
+                custom.or(foreign).or(node.cast::<pg_sys::IndexOnlyScan>().map(|own| own.indextlist))
+            };
+            let of_child = |at: usize| node.children().get(at).map(|&child| (child, child.plan().targetlist));
+            let (source, targets) = match var.varno {
+                pg_sys::OUTER_VAR => of_child(0)?,
+                pg_sys::INNER_VAR => of_child(1)?,
+                pg_sys::INDEX_VAR => (node, scanned()?),
+                _ => return None,
+            };
+            Some(source.resolved(Node::of(node::items::<pg_sys::TargetEntry>(targets)[var.varattno as usize - 1].expr)))
+        })
+    }
+
     /// The places that hold the plans of its children.
     pub fn child_places(self) -> Vec<*mut *mut pg_sys::Plan> {
         let listed = self.cast::<pg_sys::Append>().map(|own| own.appendplans);

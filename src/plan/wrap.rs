@@ -26,6 +26,8 @@ struct Demands {
     order: bool,
     /// Rows that are locked or changed may be checked again, one at a time, through the nodes that gave them.
     rechecks: bool,
+    /// Whether its later rows may never be asked for, and the LIMIT if that is right above it.
+    stops_early: bool,
     limit: Option<&'static pg_sys::Limit>,
 }
 
@@ -49,6 +51,17 @@ fn may_be_ordered(node: PlanNode) -> bool {
         _ if operator::is_operator(node) => may_be_ordered(node.unwrapped()),
         _ => !scan::is_scan(node),
     }
+}
+
+fn is_parameterized(node: PlanNode) -> bool {
+    node.cast::<pg_sys::NestLoop>().is_some_and(|own| !own.nestParams.is_null())
+}
+
+/// The numbers of the subplans that an EXISTS runs once, for a single row.
+fn existence_tests(node: PlanNode) -> Vec<i32> {
+    let own = node::items::<pg_sys::SubPlan>(node.plan().initPlan).into_iter();
+    let own = own.filter(|own| own.subLinkType == pg_sys::SubLinkType::EXISTS_SUBLINK).map(|own| own.plan_id);
+    own.chain(node.children().into_iter().flat_map(existence_tests)).collect()
 }
 
 /// The numbers of the tables that a plan scans.
@@ -154,12 +167,13 @@ impl Wrapper<'_> {
                     let is_insert = node
                         .cast::<pg_sys::ModifyTable>()
                         .is_some_and(|own| own.operation == pg_sys::CmdType::CMD_INSERT);
-                    Demands { rechecks: !is_insert, order: true, limit: None }
+                    Demands { rechecks: !is_insert, order: true, ..Demands::default() }
                 }
                 T_LockRows => Demands { rechecks: true, ..inherited },
-                T_Limit => Demands { limit: node.cast(), order: true, ..demands },
-                T_Sort | T_Hash | T_HashJoin => Demands { order: false, ..inherited },
-                T_NestLoop => Demands { order: demands.order && at == 0, ..inherited },
+                T_Limit => Demands { limit: node.cast(), order: true, stops_early: true, ..demands },
+                T_Sort | T_Hash => Demands { order: false, stops_early: false, ..inherited },
+                T_HashJoin => Demands { order: false, ..inherited },
+                T_NestLoop => Demands { order: demands.order && (at == 0 || is_parameterized(node)), ..inherited },
                 T_Append | T_SubqueryScan | T_Result | T_Material => inherited,
                 T_Agg | T_Group | T_WindowAgg | T_SetOp => Demands { order: true, ..Demands::default() },
                 _ => Demands { order: true, ..inherited },
@@ -169,12 +183,13 @@ impl Wrapper<'_> {
         }
     }
 
-    /// Puts `operator` in `place` if the translator accepts it, and else restores the node that it stands for.
+    /// Puts an operator in `place` if the translator accepts it, and else restores the node that it stands for.
     fn try_operator(
         &mut self,
         place: *mut *mut pg_sys::Plan,
         kind: Operator,
         is_split: bool,
+        may_host: bool,
         notes: &Notes,
     ) -> Result<(), String> {
         // SAFETY: the place holds a plan, which is still the planner's to change.
@@ -183,7 +198,11 @@ impl Wrapper<'_> {
             let operator = operator_above(node, kind, is_split);
             operator.custom_private = Notes { may_rerun: self.may_rerun, ..notes.clone() }.to_list();
             let operator = &raw mut operator.scan.plan;
-            Translator::try_out(self.statement, PlanNode::planned(operator)).inspect_err(|_| **place = before)?;
+            let hosted = Translator::try_out(self.statement, PlanNode::planned(operator));
+            let outcome = hosted.and_then(|own| {
+                (may_host || own.is_empty()).then_some(()).ok_or("an expression with no kernel".into())
+            });
+            outcome.inspect_err(|_| **place = before)?;
             // PostgreSQL's own table is seldom needed, and would be cleared at this size for each run.
             if let Some(own) = node.cast::<pg_sys::Agg>() {
                 let all = node::pointers::<pg_sys::Agg>(own.chain).into_iter().chain([node.raw_plan().cast()]);
@@ -201,7 +220,7 @@ impl Wrapper<'_> {
         *keys = pg_sys::Sort { plan: keys.plan, ..*sort.as_sort().expect("it is a Sort") };
         let keeps_ties = limit.limitOption == pg_sys::LimitOption::LIMIT_OPTION_WITH_TIES;
         let notes = Notes { limit: counts, sort: Some(Node::of(keys)), keeps_ties, is_whole: true, ..Notes::default() };
-        _ = self.try_operator(sort.child_places()[0], Operator::TopN, false, &notes);
+        _ = self.try_operator(sort.child_places()[0], Operator::TopN, false, true, &notes);
     }
 
     /// # Safety
@@ -224,7 +243,7 @@ impl Wrapper<'_> {
             (T_Sort | T_IncrementalSort, _) => (Operator::Sort, "Sort"),
             (T_WindowAgg, _) => (Operator::Window, "Window"),
             // The planner has found it cheaper to look each row's matches up, or the query is LATERAL.
-            _ if node.cast::<pg_sys::NestLoop>().is_some_and(|own| !own.nestParams.is_null()) => return,
+            _ if is_parameterized(node) => return,
             (T_HashJoin | T_MergeJoin | T_NestLoop, _) => (Operator::Join, "Join"),
             _ => (Operator::Subquery, "Subquery"),
         };
@@ -246,15 +265,30 @@ impl Wrapper<'_> {
         if !is_fed || (kind == Operator::Subquery && !is_plain) {
             return;
         }
-        // A join gives rows in no order. What cannot be vectorized whole may still be without its own expressions.
-        let is_portable = [node.targets(), node.conditions()].concat().into_iter().all(is_portable);
-        let mut outcome = Err("a volatile function, or an order that must be kept".to_string());
-        if is_portable && (subqueries.is_empty() || !is_ordered) {
-            outcome =
-                self.try_operator(place, kind, !subqueries.is_empty(), &Notes { is_whole: true, ..notes.clone() });
+        // A subquery's join gives rows in no order, and only when it has all. And ordered rows that are not asked for
+        // must raise no error. What cannot be vectorized whole may still be without its own expressions.
+        let is_streamed = demands.stops_early && notes.limit.is_empty() && kind != Operator::Aggregate;
+        let may_join = subqueries.is_empty() || !(is_ordered || is_streamed);
+        let (is_portable, may_host) = (
+            [node.targets(), node.conditions()].concat().into_iter().all(is_portable),
+            !(is_ordered && demands.stops_early),
+        );
+        let mut outcome = Err("a volatile function, or rows that are needed in order or one by one".to_string());
+        if is_portable && may_join {
+            outcome = self.try_operator(
+                place,
+                kind,
+                !subqueries.is_empty(),
+                may_host,
+                &Notes { is_whole: true, ..notes.clone() },
+            );
         }
-        if outcome.is_err() && kind != Operator::Subquery && (!is_portable || !subqueries.is_empty()) {
-            outcome = self.try_operator(place, kind, true, &Notes { limit: Vec::new(), ..notes });
+        // A window's run condition refers to its targets by their places.
+        let can_split = ![Operator::Subquery, Operator::Sort].contains(&kind)
+            && node.tag() != T_Unique
+            && node.cast::<pg_sys::WindowAgg>().is_none_or(|own| own.runCondition.is_null());
+        if outcome.is_err() && can_split && (!is_portable || !subqueries.is_empty() || !may_host) {
+            outcome = self.try_operator(place, kind, true, true, &Notes { limit: Vec::new(), ..notes });
         }
         if let Err(reason) = outcome {
             note_declined(node, &format!("{label} Not Vectorized"), &reason);
@@ -276,10 +310,14 @@ pub fn wrap(statement: &mut pg_sys::PlannedStmt, traits: Traits) {
         Wrapper { statement, may_rerun: !traits.is_volatile, is_cursor: traits.is_cursor, has_wrapped: false };
     // SAFETY: the statement is the planner's. A subplan comes after those that it uses, and an unused one is null.
     unsafe {
-        for (at, _) in node::pointers::<pg_sys::Plan>(subplans).into_iter().enumerate().filter(|own| !own.1.is_null()) {
-            wrapper.visit((*subplans).elements.add(at).cast(), Demands { order: true, ..Demands::default() });
+        let plans = node::pointers::<pg_sys::Plan>(subplans);
+        let used = plans.iter().chain([&*top]).filter(|own| !own.is_null() && !plans.is_empty());
+        let tests: Vec<i32> = used.flat_map(|&own| existence_tests(PlanNode::planned(own))).collect();
+        for (at, _) in plans.iter().enumerate().filter(|own| !own.1.is_null()) {
+            let demands = Demands { order: true, stops_early: tests.contains(&(at as i32 + 1)), ..Demands::default() };
+            wrapper.visit((*subplans).elements.add(at).cast(), demands);
         }
-        wrapper.visit(top, Demands { order: traits.is_ordered, ..Demands::default() });
+        wrapper.visit(top, Demands { order: traits.is_ordered, stops_early: traits.is_cursor, ..Demands::default() });
     }
     // Compiling the expressions of nodes that will not run would take longer than the query.
     if wrapper.has_wrapped {

@@ -208,6 +208,22 @@ impl Vector {
         }
     }
 
+    /// The bytes in the longest string that it holds.
+    pub fn longest(&self) -> usize {
+        let Values::Bytes(strings) = &self.values else { return 0 };
+        strings.entries.value_offsets().windows(2).map(|ends| (ends[1] - ends[0]) as usize).max().unwrap_or(0)
+    }
+
+    /// The memory that the rows would need with no strings shared, roughly.
+    pub fn owned_bytes(&self) -> usize {
+        match &self.values {
+            Values::Bytes(strings @ Strings { codes: Some(codes), .. }) => {
+                codes.iter().map(|&code| 8 + strings.entry(code as usize).len()).sum()
+            }
+            _ => self.bytes(),
+        }
+    }
+
     /// The memory that the rows need, roughly.
     pub fn bytes(&self) -> usize {
         let strings = match &self.values {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use doric_columns::{Batch, simd};
+use doric_columns::{Batch, Vector, simd};
 
 use crate::aggregate::{by_partition, hash_rows};
 use crate::expr::{Expr, Input};
@@ -64,6 +64,23 @@ impl Sink for Collect {
     }
 }
 
+/// Batches that wait to be joined into one.
+#[derive(Default)]
+pub(crate) struct Waiting {
+    pub batches: Vec<Batch>,
+    pub rows: usize,
+    /// What they will take then.
+    pub bytes: usize,
+}
+
+impl Waiting {
+    pub fn add(&mut self, batch: Batch) {
+        self.rows += batch.rows;
+        self.bytes += batch.columns.iter().map(Vector::owned_bytes).sum::<usize>();
+        self.batches.push(batch.map(Vector::compacted));
+    }
+}
+
 /// Writes rows to the file, apart by the hash of their keys.
 struct Scatter {
     collect: Collect,
@@ -73,7 +90,7 @@ struct Scatter {
 
 impl Scatter {
     fn flush(&self, (waiting, written): &mut <Self as Sink>::State) -> Result<()> {
-        let batch = Batch::concat(&std::mem::take(waiting));
+        let batch = Batch::concat(&std::mem::take(waiting).batches);
         if batch.rows > 0 {
             let keys: Vec<_> = self.keys.iter().map(|&key| batch.columns[key].clone()).collect();
             // Tables use the hash's lowest bits, and a later grouping its highest.
@@ -86,7 +103,7 @@ impl Scatter {
 }
 
 impl Sink for Scatter {
-    type State = (Vec<Batch>, Vec<Arc<Stash>>);
+    type State = (Waiting, Vec<Arc<Stash>>);
 
     fn new_state(&self) -> Self::State {
         Default::default()
@@ -97,9 +114,8 @@ impl Sink for Scatter {
     }
 
     fn consume(&self, state: &mut Self::State, _: Task, input: &Input) -> Result<()> {
-        state.0.push(input.batch(&self.collect.empty.columns)?.map(doric_columns::Vector::compacted));
-        let (rows, bytes) = state.0.iter().fold((0, 0), |sum, batch| (sum.0 + batch.rows, sum.1 + batch.bytes()));
-        if rows >= SCATTERED_ROWS || bytes >= 256 * SCATTERED_ROWS { self.flush(state) } else { Ok(()) }
+        state.0.add(input.batch(&self.collect.empty.columns)?);
+        if state.0.rows >= SCATTERED_ROWS || state.0.bytes >= 256 * SCATTERED_ROWS { self.flush(state) } else { Ok(()) }
     }
 }
 

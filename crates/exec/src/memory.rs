@@ -104,6 +104,11 @@ impl Memory {
         (self.limit / count).max(256 << 10)
     }
 
+    /// Fails for `reason` if rows that cannot be spilled need more than the budget, and more than any server can spare.
+    pub(crate) fn require_room(&self, bytes: usize, reason: &'static str) -> Result<()> {
+        if bytes <= self.limit.max(32 << 20) { Ok(()) } else { Err(Error::Unsuited(reason)) }
+    }
+
     /// For what cannot be spilled. It leaves less for what can.
     pub(crate) fn take(&self, bytes: usize) -> Reservation {
         self.peak.fetch_max(self.reserved.fetch_add(bytes, Relaxed) + bytes, Relaxed);

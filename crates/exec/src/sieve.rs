@@ -36,6 +36,8 @@ pub(crate) struct Sieve {
     pub keys: Arc<KeySet>,
     /// The batches that it was offered, the rows that it has tested, and those that passed.
     record: Arc<[Counter; 3]>,
+    /// Below a grouping it must be applied to all rows or to none, or expressions would meet groups that lack some.
+    is_steady: bool,
 }
 
 /// A vector's values as the integers that a set holds. Those of NULLs are arbitrary.
@@ -108,12 +110,17 @@ impl KeySet {
 
 impl Sieve {
     pub fn new(column: usize, keys: Arc<KeySet>) -> Self {
-        Self { column, keys, record: Arc::default() }
+        Self { column, keys, record: Arc::default(), is_steady: false }
     }
 
-    /// The same sieve for a column with the same values.
-    pub fn on(&self, column: usize) -> Self {
-        Self { column, ..self.clone() }
+    /// The same sieve for a column of an operator's input that has the same values.
+    pub fn on(&self, column: usize, is_grouped: bool) -> Self {
+        Self { column, is_steady: self.is_steady || is_grouped, ..self.clone() }
+    }
+
+    /// A sieve with the same keys for a column that a join equates with its own.
+    pub fn across(&self, column: usize) -> Self {
+        Self { column, record: Arc::default(), ..self.clone() }
     }
 
     /// The share of rows that have passed; zero until it has been tried.
@@ -123,7 +130,7 @@ impl Sieve {
 
     pub fn is_worth_trying(&self) -> bool {
         self.record[0].add(1);
-        self.share() < USEFUL_SHARE || self.record[0].get().is_multiple_of(RETRY_INTERVAL)
+        self.is_steady || self.share() < USEFUL_SHARE || self.record[0].get().is_multiple_of(RETRY_INTERVAL)
     }
 
     pub fn note(&self, tested: usize, passed: usize) {

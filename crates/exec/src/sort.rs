@@ -7,20 +7,19 @@ use doric_columns::key::{self, partition_point};
 use doric_columns::{Batch, Kind, Value, Values, Vector, fill_nulls, simd};
 
 use crate::aggregate::GroupTable;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Waiting};
 use crate::expr::{Expr, Input};
 use crate::memory::Stash;
 use crate::pipeline::{BATCH_ROWS, Flow, Morsels, Next, Sink, Task};
 use crate::threads::{self, Worker};
-use crate::{Context, Error, Memory, Order, Result};
+use crate::{Context, Memory, Order, Result};
 
 /// Few enough that a cancel need not wait long for a run to be sorted.
 const RUN_ROWS: usize = 128 << 10;
 const BLOCKS_PER_RUN: usize = 256;
+const LEAST_BLOCK_BYTES: usize = 8 << 10;
 /// The fewest blocks that are merged at once. Each range also reads part of a block from every run.
 const BLOCKS_PER_RANGE: usize = 64;
-/// Rows that must be in one batch may always take this much.
-const LEAST_WHOLE_BYTES: usize = 32 << 20;
 
 #[derive(Debug, Clone)]
 pub struct SortKey {
@@ -102,14 +101,15 @@ impl Sorter {
     }
 
     fn sorted(&self, batches: &[Batch]) -> Batch {
-        let all = if let [only] = batches { only.clone() } else { Batch::concat(batches) };
+        let all = Batch::concat(batches);
         all.take(&self.order(&all))
     }
 
     fn run(&self, batches: &[Batch]) -> Result<Run> {
-        let sorted = self.sorted(batches);
+        let sorted = self.sorted(batches).map(Vector::owned);
+        let least_rows = (LEAST_BLOCK_BYTES * sorted.rows).div_ceil(sorted.bytes());
         let mut starts: Vec<u32> =
-            (0..sorted.rows as u32).step_by(sorted.rows.div_ceil(BLOCKS_PER_RUN).max(64)).collect();
+            (0..sorted.rows as u32).step_by(sorted.rows.div_ceil(BLOCKS_PER_RUN).max(least_rows)).collect();
         let fences = sorted.take(&starts).map(Vector::owned);
         starts.push(sorted.rows as u32);
         Ok(Run { blocks: self.memory.stash(sorted, starts)?, fences })
@@ -117,7 +117,7 @@ impl Sorter {
 }
 
 impl Sink for Sorter {
-    type State = (Vec<Batch>, Vec<Run>);
+    type State = (Waiting, Vec<Run>);
 
     fn new_state(&self) -> Self::State {
         Default::default()
@@ -128,10 +128,9 @@ impl Sink for Sorter {
     }
 
     fn consume(&self, (waiting, runs): &mut Self::State, _: Task, input: &Input) -> Result<()> {
-        waiting.push(input.batch(&self.columns)?.map(Vector::compacted));
-        let (rows, bytes) = waiting.iter().fold((0, 0), |sum, batch| (sum.0 + batch.rows, sum.1 + batch.bytes()));
-        if rows >= RUN_ROWS || bytes >= self.run_bytes {
-            runs.push(self.run(&std::mem::take(waiting))?);
+        waiting.add(input.batch(&self.columns)?);
+        if waiting.rows >= RUN_ROWS || waiting.bytes >= self.run_bytes {
+            runs.push(self.run(&std::mem::take(waiting).batches)?);
         }
         Ok(())
     }
@@ -251,11 +250,9 @@ impl Sorting {
     pub fn open(self, context: Context, flow: Flow, columns: Vec<usize>) -> Result<Flow> {
         let threads = context.server.threads();
         // A batch is copied as it is sorted, and a window adds several numbers for each row.
-        let require_room =
-            |bytes: usize, rows: usize| match 3 * bytes + 64 * rows <= context.memory.share(1).max(LEAST_WHOLE_BYTES) {
-                true => Ok(()),
-                false => Err(Error::Unsuited("a window's partition does not fit in doric.work_mem")),
-            };
+        let require_room = |bytes: usize, rows: usize| {
+            context.memory.require_room(3 * bytes + 64 * rows, "a window's partition does not fit in doric.work_mem")
+        };
         if self.keys.is_empty() {
             let buffer = Buffer::collect(context, flow, &columns)?;
             return require_room(buffer.bytes(), buffer.rows()).map(|()| Flow::of_morsels(Whole(buffer)));
@@ -264,8 +261,8 @@ impl Sorting {
         let keys = self.keys.into_iter().map(|key| (place(&key).expect("a sort key is a column"), key)).collect();
         let (exprs, run_bytes) = (simd::map(&columns, Expr::Column), context.memory.share(16 * threads));
         let sorter = Sorter { keys, columns, exprs, memory: context.memory.clone(), run_bytes };
-        let (mut rest, runs): (Vec<_>, Vec<_>) = flow.drain(context, &sorter)?.into_iter().unzip();
-        rest.retain(|batches| !batches.is_empty());
+        let (rest, runs): (Vec<Waiting>, Vec<_>) = flow.drain(context, &sorter)?.into_iter().unzip();
+        let mut rest: Vec<Vec<Batch>> = rest.into_iter().filter(|own| own.rows > 0).map(|own| own.batches).collect();
         if rest.iter().flatten().map(|batch| batch.rows).sum::<usize>() <= 4 * BATCH_ROWS && !rest.is_empty() {
             rest = vec![rest.concat()];
         }

@@ -14,7 +14,7 @@ use crate::expr::{Expr, Input};
 use crate::pipeline::{Flow, Pipeline, Sink, Stage, Task};
 use crate::scan::Scanning;
 use crate::sort::SortKey;
-use crate::{Context, Order, Result};
+use crate::{Context, Memory, Order, Result};
 
 /// Units in the last place by which an estimated float may be off.
 const TOLERANCE: u64 = 1 << 10;
@@ -197,6 +197,14 @@ struct Rank<'a> {
     is_late: bool,
     /// The worst first key that can still win, shared by all threads. Inverted for a descending key.
     cutoff: &'a AtomicI64,
+    memory: &'a Memory,
+    threads: usize,
+}
+
+/// Batches are copied twice as they are trimmed, and each thread may have as many.
+fn require_room(memory: &Memory, batches: &[Batch], threads: usize) -> Result<()> {
+    let bytes = 3 * threads * batches.iter().map(Batch::bytes).sum::<usize>();
+    memory.require_room(bytes, "the first rows and their ties do not fit in doric.work_mem")
 }
 
 impl Rank<'_> {
@@ -245,6 +253,7 @@ impl Sink for Rank<'_> {
             columns.extend(self.is_late.then(|| Vector::from_ints(vec![task.sequence as i64; rows.rows()], None)));
             Ok(columns)
         })?;
+        require_room(self.memory, &candidates.batches, self.threads)?;
         if let Some(cutoff) = self.top_n.integer_cutoff(candidates) {
             self.cutoff.fetch_min(self.oriented(cutoff), Relaxed);
         }
@@ -265,6 +274,7 @@ fn read_winners(context: Context, stage: &Stage, places: &Batch, wanted: &[usize
         scanning.revisit(context, task.morsel, &positions.collect::<Vec<_>>(), &mut |input| {
             pipeline.push(input, &mut |input| input.batch(wanted).map(|batch| batches.push(batch.map(Vector::owned))))
         })?;
+        require_room(context.memory, &batches, 1)?;
     }
     Ok(batches)
 }
@@ -276,8 +286,18 @@ impl TopN {
         while let Some(stage) = flow.next(context)? {
             let is_late = stage.pipelines.iter().all(|pipeline| pipeline.plain_scan().is_some());
             let payload = simd::map(if is_late { &[Scanning::POSITION] } else { &wanted }, Expr::Column);
-            let (sink, mut tasks, mut own) =
-                (Rank { top_n: &self, payload, is_late, cutoff }, stage.tasks.clone(), Vec::new());
+            let (sink, mut tasks, mut own) = (
+                Rank {
+                    top_n: &self,
+                    payload,
+                    is_late,
+                    cutoff,
+                    memory: context.memory,
+                    threads: context.server.threads(),
+                },
+                stage.tasks.clone(),
+                Vec::new(),
+            );
             tasks.sort_by_cached_key(|task| sink.best(&stage.pipelines[task.pipeline], task.morsel).map(|best| best.1));
             stage.run(context, &tasks, &sink, if is_late { &mut own } else { &mut carried })?;
             if let Some(places) = self.finish(own) {

@@ -86,7 +86,7 @@ impl Compiler {
             return Typed::decimal(Expr::Call(Kernel::Decimal(operator), operands), precision, scale);
         }
         let expr = self.may_hope.then(|| Expr::Numeric(NumericKernel::Hopeful(operator), operands))?;
-        Typed::decimal(expr, MAX_PRECISION, scale).inspect(|_| self.has_hoped = true)
+        Typed::decimal(expr, MAX_PRECISION, scale).inspect(|_| self.risks.is_hopeful = true)
     }
 
     fn rescaled(&mut self, value: Typed, scale: u8) -> Option<Typed> {
@@ -123,7 +123,7 @@ impl Compiler {
             INT2OID => Typed::decimal(value.expr, 5, 0),
             INT4OID => Typed::decimal(value.expr, 10, 0),
             INT8OID if self.may_hope => {
-                self.has_hoped = true;
+                self.risks.is_hopeful = true;
                 Typed::decimal(Expr::Numeric(NumericKernel::HopefulCast, vec![value.expr]), MAX_PRECISION, 0)
             }
             INT8OID => Some(wide(NumericKernel::Widen(None), vec![value.expr])),
@@ -134,7 +134,10 @@ impl Compiler {
     /// The exact square of an integer or a `numeric`.
     pub fn square(&mut self, value: Typed) -> Option<Typed> {
         let value = self.as_numeric(value)?;
-        Some(self.arithmetic(Operator::Multiply, value.clone(), value))
+        self.decimal_arithmetic(Operator::Multiply, value.clone(), value.clone()).or_else(|| {
+            self.risks.may_be_unsuited = true;
+            Some(wide(NumericKernel::Square, vec![value.widened().expr]))
+        })
     }
 
     /// A `numeric` operand. A literal is a decimal with its own digits; a parameter cannot be.

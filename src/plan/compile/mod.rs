@@ -79,6 +79,17 @@ pub struct Shortcuts {
     pub clamped: Option<(Expr, u8)>,
 }
 
+/// How a query may have to be started again. With any of these, it does all its work before it gives a row.
+#[derive(Default, Clone, Copy)]
+pub struct Risks {
+    /// A decimal may turn out too large.
+    pub is_hopeful: bool,
+    /// It evaluates expressions on rows that PostgreSQL might not, so an error may be false.
+    pub is_eager: bool,
+    /// Its values may turn out to need PostgreSQL's executor.
+    pub may_be_unsuited: bool,
+}
+
 #[derive(Default)]
 pub struct Compiler {
     pub kinds: Kinds,
@@ -87,9 +98,9 @@ pub struct Compiler {
     pub bound: Vec<(i32, Typed)>,
     /// By column.
     pub shortcuts: HashMap<usize, Shortcuts>,
-    /// Whether decimals may be taken to fit where their types do not prove it, and whether any has been.
+    /// Whether decimals may be taken to fit where their types do not prove it.
     pub may_hope: bool,
-    pub has_hoped: bool,
+    pub risks: Risks,
     /// Absent while planning, when parameters have no values.
     context: Option<*mut pg_sys::ExprContext>,
     depth: usize,

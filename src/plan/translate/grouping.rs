@@ -159,6 +159,8 @@ impl Translator<'_> {
                 let key = row.outer[key.at].as_ref().and_then(|value| self.sort_key(key, value));
                 order.push(key.ok_or("no kernel sorts its keys")?);
             }
+            // The rows may have been sorted by other columns, which equal the keys.
+            (order.len() >= keys.len()).then_some(()).ok_or("the order of its rows must be kept")?;
         }
         let rows = self.finish(node, groups.plan, row)?;
         Ok(Translated { plan: if order.is_empty() { rows.plan } else { rows.plan.sort(order) }, ..rows })

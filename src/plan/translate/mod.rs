@@ -39,8 +39,6 @@ pub struct Translator<'a> {
     statement: &'a pg_sys::PlannedStmt,
     pub compiler: Compiler,
     pub links: Links,
-    /// Whether the query may meet an error that PostgreSQL would not, or find that it cannot go on.
-    pub may_give_up: bool,
     /// Whether the faster form of decimals is tried, where all work comes before the first row anyway.
     may_hope: bool,
     /// The subqueries that are being turned into joins, around the node at hand.
@@ -77,7 +75,7 @@ impl<'a> Translator<'a> {
     /// `context` is absent while planning.
     pub fn new(statement: &'a pg_sys::PlannedStmt, context: Option<*mut pg_sys::ExprContext>, may_hope: bool) -> Self {
         let (compiler, links) = (Compiler::new(context), Links::default());
-        Self { statement, compiler, links, may_give_up: false, may_hope, subquery_depth: 0 }
+        Self { statement, compiler, links, may_hope, subquery_depth: 0 }
     }
 
     /// Whether one of our nodes can be translated. If so, the expressions in it that PostgreSQL would evaluate.
@@ -117,7 +115,9 @@ impl<'a> Translator<'a> {
         }
         node.refresh();
         let operator = node.cast().filter(|_| operator::is_operator(node)).map(Notes::of);
-        self.require_uncorrelated_init_plans(node)?;
+        if self.subquery_depth > 0 && !node.plan().initPlan.is_null() {
+            return Err("the subquery has another that PostgreSQL runs".into());
+        }
         let rows = match node.tag() {
             _ if let Some(notes) = operator.filter(|own| own.is_whole) => self.operator(node, &notes, is_ordered)?,
             T_Hash | T_Material => self.input(node.children()[0], is_ordered)?,
@@ -217,7 +217,7 @@ impl<'a> Translator<'a> {
     /// A SubqueryScan or a Result.
     fn projection(&mut self, node: PlanNode, is_ordered: bool) -> Outcome<Translated> {
         if let Some(gate) = node.cast::<pg_sys::Result>().and_then(|own| Node::at(own.resconstantqual)) {
-            if self.compiler.is_correlated(gate) || gate.has_subquery() {
+            if self.subquery_depth > 0 || gate.has_subquery() {
                 return self.fetched(node);
             }
             // A closed gate may be all that hides the rows below it, so nothing may be evaluated on them.

@@ -66,6 +66,7 @@ impl Translator<'_> {
         if keys.is_empty() {
             return Err("no kernel sorts by its first key".into());
         }
+        self.compiler.risks.may_be_unsuited = true;
         Ok(match self.limit(&notes.limit).filter(|limit| (1..=MAX_TOP_N).contains(limit)) {
             Some(limit) => Translated { plan: rows.plan.top_n(TopN { keys, limit, ties }), ..rows },
             None => rows,

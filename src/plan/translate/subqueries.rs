@@ -37,16 +37,6 @@ impl Translator<'_> {
         self.compiler.bound.iter().any(|own| node::set_contains(plan.extParam, own.0))
     }
 
-    pub(super) fn require_uncorrelated_init_plans(&self, node: PlanNode) -> Outcome<()> {
-        let mut plans =
-            node::items(node.plan().initPlan).into_iter().filter_map(|own| Self::subplan(self.statement, None, own));
-        if plans.any(|own| self.depends_on_outer_rows(own.plan())) {
-            Err("a subquery within it refers to the outer row".into())
-        } else {
-            Ok(())
-        }
-    }
-
     /// Inside a subquery, PostgreSQL may only be asked for rows that it can give once and without an error.
     pub(super) fn require_harmless(&self, node: PlanNode) -> Outcome<()> {
         let is_plain =
@@ -102,7 +92,7 @@ impl Translator<'_> {
         self.compiler.bound.extend(node::ints(call.parParam).into_iter().zip(outer.columns));
         let node = Self::subplan(self.statement, self.compiler.estate(), call).ok_or(UNSUITED)?;
         let inner = self.blocking(|own| own.input(node, false))?;
-        self.may_give_up = true;
+        self.compiler.risks.is_eager = true;
 
         let flag = self.column_like(Typed::of_type(Type::plain(pg_sys::BOOLOID)));
         let column = flag.column();

@@ -110,7 +110,7 @@ impl Translator<'_> {
             return Some(Typed { expr: add(function, result.codec.kind), ..result });
         };
         // PostgreSQL evaluates an argument only on the rows that are asked for.
-        (call.winagg || arguments.iter().all(|own| !own.expr.needs_host())).then_some(())?;
+        arguments.iter().chain(&filter).all(|own| !own.expr.needs_host()).then_some(())?;
         let (kind, base) = (value.codec.kind, value.data_type.base().oid);
         if let Some(filter) = filter {
             value.expr = only_where(filter.expr, value.expr, kind);
@@ -195,7 +195,7 @@ impl Translator<'_> {
             })?;
             row.known.push((Node::of(call), result));
         }
-        self.may_give_up = true;
+        self.compiler.risks.is_eager = true;
         let plan = rows.plan.window(Window { partition_columns, partition, order, frame, functions });
         let plan = self.filtered(plan, &mut row, stop)?;
         self.finish(node, plan, row)

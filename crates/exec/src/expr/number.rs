@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use dashu_int::ops::{DivRem, SquareRoot, UnsignedAbs};
-use dashu_int::{IBig, UBig};
+use dashu_int::IBig;
+use dashu_int::ops::{BitTest, DivRem, SquareRoot, UnsignedAbs};
 use doric_columns::Value;
 use doric_columns::numeric::{self, Finite, INFINITY, NAN, NEG_INFINITY};
 
@@ -47,16 +47,20 @@ fn divide(dividend: IBig, divisor: &IBig, rounding: Rounding) -> IBig {
 
 /// The base-10000 digits, most significant first, and the power of the first.
 fn digits_of(units: &IBig, scale: u32) -> (Vec<u16>, i64) {
-    let (mut rest, mut digits): (UBig, _) =
-        (shifted(units.clone(), scale.next_multiple_of(4) - scale).unsigned_abs(), Vec::new());
-    while !rest.is_zero() {
-        let digit;
-        (rest, digit) = rest.div_rem(BASE);
-        digits.push(digit);
-    }
-    digits.reverse();
+    let text = shifted(units.clone(), scale.next_multiple_of(4) - scale).unsigned_abs().to_string();
+    let digit = |decimals: &[u8]| decimals.iter().fold(0, |sum, decimal| sum * 10 + u16::from(decimal - b'0'));
+    let digits: Vec<u16> = text.as_bytes().rchunks(4).rev().filter(|_| !units.is_zero()).map(digit).collect();
     let weight = if digits.is_empty() { 0 } else { digits.len() as i64 - 1 - i64::from(scale.div_ceil(4)) };
     (digits, weight)
+}
+
+/// By halves, since adding one digit at a time takes quadratic time.
+fn from_digits(digits: &[[u8; 2]]) -> IBig {
+    if digits.len() <= 16 {
+        return digits.iter().fold(IBig::ZERO, |sum, digit| sum * BASE + u16::from_le_bytes(*digit));
+    }
+    let (high, low) = digits.split_at(digits.len() / 2);
+    shifted(from_digits(high), 4 * low.len() as u32) + from_digits(low)
 }
 
 impl Number {
@@ -78,7 +82,7 @@ impl Number {
             (Some((units, scale)), _) => Self::of(Value::Int(units), scale),
             (_, Err(special)) => Self::Special(special),
             (_, Ok(Finite { negative, scale, weight, digits })) => {
-                let magnitude = digits.iter().fold(IBig::ZERO, |sum, digit| sum * BASE + u16::from_le_bytes(*digit));
+                let magnitude = from_digits(digits);
                 let exponent = 4 * (i32::from(weight) + 1 - digits.len() as i32) + i32::from(scale);
                 let factor = power(exponent.unsigned_abs());
                 let units = if exponent >= 0 { magnitude * factor } else { magnitude / factor };
@@ -149,6 +153,16 @@ impl Number {
                 Self::Finite { units: a * b, scale }.round(scale.min(MAX_SCALE).cast_signed(), Rounding::Nearest)
             }
             (a, b) => Self::special(a.sign() * b.sign()),
+        }
+    }
+
+    /// PostgreSQL's variance keeps squares that no `numeric` could hold.
+    pub fn square(self) -> Result<Self> {
+        match &self {
+            Self::Finite { units, scale } if units.bit_len().max(*scale as usize) > MAX_SCALE as usize / 4 => {
+                Err(Error::Unsuited("a value is too long to square"))
+            }
+            _ => Ok(self.clone().multiply(self)),
         }
     }
 

@@ -35,6 +35,8 @@ pub enum NumericKernel {
     /// Drops so many digits of a decimal.
     Shorten(u8, Rounding),
     Arithmetic(Operator),
+    /// It may fail with [`Error::Unsuited`].
+    Square,
     /// The second argument is the number of digits after the point.
     Round(Rounding),
     ToDecimal {
@@ -172,6 +174,7 @@ impl NumericKernel {
             Self::Arithmetic(Operator::Multiply) => number(0).multiply(number(1)),
             Self::Arithmetic(Operator::Divide) => number(0).divide(number(1))?,
             Self::Arithmetic(Operator::Remainder) => number(0).remainder(number(1))?,
+            Self::Square => number(0).square()?,
             Self::Round(rounding) => number(0).round(int(1) as i32, rounding),
             Self::Variance { sample, .. } if int(2) <= sample.into() => return Ok(Value::Null),
             Self::Variance { sample, root } => Number::variance(number(0), number(1), int(2), sample, root)?,

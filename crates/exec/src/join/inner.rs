@@ -53,7 +53,7 @@ fn spread(sieve: &Sieve, classes: &[Class], waiting: &mut [Waiting]) {
         for column in input.plan.own(&columns) {
             if input.sieves.iter().all(|own| own.column != column || own.keys.distinct > sieve.keys.distinct) {
                 input.sieves.retain(|own| own.column != column);
-                input.sieves.push(Sieve::new(column, sieve.keys.clone()));
+                input.sieves.push(sieve.across(column));
                 input.estimate = None;
             }
         }

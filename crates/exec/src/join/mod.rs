@@ -127,11 +127,10 @@ impl Join {
         });
         let matching = Matching { pairs, conditions: self.conditions, test };
 
-        // What the left rows must pass, their matches must too. But every member of a list counts, for its NULLs.
-        let implied = |own: &Sieve| {
-            keys.iter().find(|key| key[0].1 == own.column).map(|key| Sieve::new(key[1].1, own.keys.clone()))
-        };
-        let mut sieves = [sieves.clone(), sieves.iter().filter(|_| !is_list).filter_map(implied).collect()];
+        // What the left rows must pass, their matches must too. But one that slips through may not seem to have none.
+        let implied = |own: &Sieve| keys.iter().find(|key| key[0].1 == own.column).map(|key| own.across(key[1].1));
+        let mut sieves =
+            [sieves.clone(), sieves.iter().filter(|_| alone[0] == Alone::Matched).filter_map(implied).collect()];
         let estimates = [self.sides[0].estimate(context, &sieves[0])?, self.sides[1].estimate(context, &sieves[1])?];
         let first = usize::from(is_list || estimates[1].rows <= estimates[0].rows);
         let (last, tested) = (1 - first, estimates[1 - first].all);
@@ -152,8 +151,7 @@ impl Join {
             result.push((column, null_aware(found, sides[0].keys[0], collected.buffer.rows(), has_null)));
         }
         let flow = self.sides.remove(0).open(context, &sides[last].columns, sieves[last].clone())?;
-        let stops_early = first == 0 && !pairs && !(matching.conditions.is_empty() && matching.test.is_none());
-        if stops_early && collected.buffer.rows() > FEW_DUPLICATES * collected.distinct(context, &sides[0].keys)? {
+        if first == 0 && matching.can_stop_early() && collected.crowding(&sides[0].keys)? > FEW_DUPLICATES {
             let (right, [left, side]) = (Collected::of(context, flow, &sides[1].columns, tested)?, sides);
             return right.join(context, side, Flow::of_morsels(collected.buffer), left, matching);
         }

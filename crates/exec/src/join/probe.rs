@@ -20,6 +20,8 @@ const UNKNOWN: u8 = 1;
 const MATCHED: u8 = 2;
 /// The number of a column that tells which probing row a pair has.
 const PROBE_ROW: usize = usize::MAX - 1;
+/// Later steps may copy a table's strings once for each pair.
+const BATCH_BYTES: usize = 8 << 20;
 /// A row that needs only one match is tried with this many candidates, and then with this many times more.
 const FIRST_CANDIDATES: u32 = 4;
 
@@ -56,6 +58,17 @@ pub(super) struct Matching {
     pub test: Option<Expr>,
 }
 
+impl Matching {
+    fn is_unconditional(&self) -> bool {
+        self.conditions.is_empty() && self.test.is_none()
+    }
+
+    /// Whether pairs must be tried, but only until a left row has one match. Only a probing row can stop then.
+    pub fn can_stop_early(&self) -> bool {
+        !self.pairs && !self.is_unconditional()
+    }
+}
+
 /// The rows that are joined to, and how they are found.
 pub(super) struct Table {
     pub rows: Batch,
@@ -70,6 +83,8 @@ pub(super) struct Probe {
     built: Side,
     probe: Side,
     keys: Vec<Expr>,
+    /// How many pairs are passed on at once.
+    batch_rows: usize,
     matching: Matching,
 }
 
@@ -93,13 +108,11 @@ impl Probe {
         let count = if built.alone == Alone::Dropped { 0 } else { table.rows.rows };
         let (levels, keys) =
             ((0..count).map(|_| AtomicU8::new(UNMATCHED)).collect(), simd::map(&probe.keys, Expr::Column));
-        let step = Arc::new(Self { table, levels, built, probe, keys, matching });
+        let widest: usize = table.rows.columns.iter().map(Vector::longest).sum();
+        let batch_rows = if widest > BATCH_BYTES / BATCH_ROWS { BATCH_BYTES.div_ceil(widest) } else { usize::MAX };
+        let step = Arc::new(Self { table, levels, built, probe, keys, batch_rows, matching });
         let flow = flow.then(step.clone());
         if count == 0 { flow } else { flow.chain(Flow::later(|_| Ok(Flow::of_morsels(Remainder(step))))) }
-    }
-
-    fn is_unconditional(&self) -> bool {
-        self.matching.conditions.is_empty() && self.matching.test.is_none()
     }
 
     /// Notes the pairs that have passed the conditions.
@@ -177,7 +190,7 @@ impl Probe {
                 for place in std::mem::replace(&mut candidates.start, end)..end {
                     probe_rows.push(*row);
                     places.push(place);
-                    if places.len() == BATCH_ROWS {
+                    if places.len() == BATCH_ROWS.min(self.batch_rows) {
                         self.try_pairs(found, Some(&probe_rows), std::mem::take(&mut places), levels, next)?;
                         probe_rows.clear();
                     }
@@ -218,12 +231,12 @@ impl Step for Probe {
         let (found, groups) = self.table.index.find(&Expr::evaluate_all(&self.keys, input)?.columns, input.rows());
         let is_recorded = self.probe.alone != Alone::Dropped;
         let mut found_levels = vec![UNMATCHED; if is_recorded { found.len() } else { 0 }];
-        if !self.matching.pairs && self.is_unconditional() {
+        if !self.matching.pairs && self.matching.is_unconditional() {
             found_levels.fill(MATCHED);
             (!is_recorded).then(|| self.mark_groups(groups));
         } else if !found.is_empty() {
             let levels = Cell::from_mut(&mut found_levels[..]).as_slice_of_cells();
-            input.with_rows(&found, |found| match self.table.index.is_unique() {
+            input.with_rows(&found, |found| match self.table.index.is_unique() && found.rows() <= self.batch_rows {
                 true => self.try_pairs(found, None, groups, levels, next),
                 false => self.expand(found, &groups, levels, next),
             })?;

@@ -6,7 +6,7 @@ use doric_columns::{Batch, Kind, Vector, VectorBuilder};
 
 use super::index::Index;
 use super::probe::{Alone, Matching, Probe, Side, Table};
-use crate::aggregate::GroupTable;
+use crate::aggregate::{GroupTable, hash_rows};
 use crate::buffer::Buffer;
 use crate::expr::Expr;
 use crate::pipeline::{Flow, JoinedTable};
@@ -97,6 +97,26 @@ impl Collected {
         Ok(product.min(self.buffer.rows()).max(1))
     }
 
+    /// About how many rows share the `keys` of a row that is picked at random, as a sample shows.
+    pub fn crowding(&self, keys: &[usize]) -> Result<usize> {
+        const SAMPLED_BLOCKS: usize = 32;
+        const SAMPLED_ROWS: usize = 1024;
+        /// So few equal pairs may be chance.
+        const FEW_PAIRS: usize = 3;
+        let (buffer, mut hashes) = (&self.buffer, Vec::new());
+        let step = buffer.blocks().div_ceil(SAMPLED_BLOCKS).max(1);
+        for block in (0..buffer.blocks()).step_by(step) {
+            let batch = buffer.block(block)?;
+            let stride = (buffer.rows() / step / SAMPLED_ROWS) | 1;
+            let rows: Vec<u32> = (0..batch.rows as u32).step_by(stride).collect();
+            let keys: Vec<Vector> = keys.iter().map(|&key| batch.columns[buffer.place_of(key)].take(&rows)).collect();
+            hashes.extend(hash_rows(&keys, rows.len()));
+        }
+        hashes.sort_unstable();
+        let pairs: usize = hashes.chunk_by(|a, b| a == b).map(|own| own.len() * (own.len() - 1) / 2).sum();
+        Ok(2 * pairs.saturating_sub(FEW_PAIRS) * buffer.rows() / hashes.len().pow(2).max(1))
+    }
+
     /// A key that can address the rows directly, and leaves few for the other keys to tell apart.
     fn direct_key(&mut self, context: Context, keys: &[usize]) -> Result<Option<(usize, Arc<KeySet>)>> {
         for (at, &column) in keys.iter().enumerate() {
@@ -127,7 +147,8 @@ impl Collected {
         let join = |(ours, theirs): (Buffer, Buffer)| {
             let (mut sides, matching) = ([(ours, own.clone()), (theirs, other.clone())], matching.clone());
             // One key can fill a partition, but seldom on both sides.
-            sides.sort_by_key(|side| side.0.bytes() + side.0.rows());
+            let must_probe = |side: &Side| matching.can_stop_early() && side.alone != Alone::Dropped;
+            sides.sort_by_key(|side| (must_probe(&side.1), side.0.bytes() + side.0.rows()));
             let [(buffer, own), (larger, other)] = sides;
             let smaller = Self { buffer, tested: larger.rows() as f64, keys: Vec::new() };
             Flow::later(move |context| smaller.build(context, own, Flow::of_morsels(larger), other, matching))

@@ -40,7 +40,7 @@ impl Plan {
         let (mut passed, mut kept) = (Vec::new(), Vec::new());
         for sieve in sieves.iter().filter(|sieve| self.has(sieve.column)) {
             match origin(sieve.column) {
-                Some(column) => passed.push(sieve.on(column)),
+                Some(column) => passed.push(sieve.on(column, matches!(*self.operator, Operator::Aggregate(..)))),
                 None => kept.push(sieve.clone()),
             }
         }

@@ -37,27 +37,28 @@ pub(super) fn int_sums(values: &Vector, frames: &Spans) -> Vector {
     of_present(Values::Int(sums.collect()), values, frames)
 }
 
-/// Shows `take` each frame's state. As in PostgreSQL, a frame that starts later than the last is added up anew.
-fn fold_frames<S: Clone>(
-    values: &Vector,
+/// Shows `take` each frame's sum. A frame is the end of an earlier one, whose every tail has been summed, and what has
+/// come since. So nothing is subtracted, which would lose the scale and the special values.
+fn sum_frames(
     frames: &Spans,
     worker: Worker,
-    empty: S,
-    add: impl Fn(S, Value) -> Result<S>,
-    mut take: impl FnMut(&S) -> Result<()>,
+    value: impl Fn(u32) -> Number,
+    mut take: impl FnMut(Number) -> Result<()>,
 ) -> Result<()> {
-    let (mut state, mut added) = (empty.clone(), 0..0);
+    let (mut tails, mut since, mut later) = (Vec::<Number>::new(), 0..0, Number::ZERO);
+    let value = |row: u32| if row.is_multiple_of(1024) { worker.poll().map(|()| value(row)) } else { Ok(value(row)) };
     for frame in frames {
-        if frame.start != added.start {
-            (state, added) = (empty.clone(), frame.start..frame.start);
-        }
-        for row in std::mem::replace(&mut added.end, frame.end)..frame.end {
-            if row % 1024 == 0 {
-                worker.poll()?;
+        if frame.start > since.start {
+            (tails, since, later) = (Vec::new(), frame.end..frame.end, Number::ZERO);
+            for row in frame.clone().rev() {
+                tails.push(value(row)?.add(tails.last().cloned().unwrap_or(Number::ZERO)));
             }
-            state = if values.is_null(row as usize) { state } else { add(state, values.get(row as usize))? };
         }
-        take(&state)?;
+        for row in std::mem::replace(&mut since.end, frame.end)..frame.end {
+            later = later.add(value(row)?);
+        }
+        tails.truncate((since.start - frame.start) as usize);
+        take(later.clone().add(tails.last().cloned().unwrap_or(Number::ZERO)))?;
     }
     Ok(())
 }
@@ -71,28 +72,31 @@ pub(super) fn exact_sums(values: &Vector, kind: Kind, frames: &Spans, worker: Wo
             offsets.push(bytes.len() as i64);
         }
     } else {
-        let add = |sum: Number, value: Value| Ok(sum.add(Number::of(value, scale)));
-        let write = |sum: &Number| sum.write(&mut bytes).map(|()| offsets.push(bytes.len() as i64));
-        fold_frames(values, frames, worker, Number::ZERO, add, write)?;
+        let write = |sum: Number| sum.write(&mut bytes).map(|()| offsets.push(bytes.len() as i64));
+        sum_frames(frames, worker, |row| Number::of(values.get(row as usize), scale), write)?;
     }
     Ok(of_present(Values::Bytes(Strings::new(offsets, bytes)), values, frames))
 }
 
+/// As in PostgreSQL, a frame that starts later than the last is added up anew, which gives the same roundings.
 pub(super) fn float_sums(values: &Vector, single: bool, frames: &Spans, worker: Worker) -> Result<Vector> {
-    let add = |sum: f64, value: Value| {
-        let value = if let Value::Int(ordered) = value { float::from_ordered(ordered) } else { 0.0 };
-        let result = if single { f64::from((sum + value) as f32) } else { sum + value };
-        if result.is_infinite() && sum.is_finite() && value.is_finite() {
-            Err(Error::FloatOverflow)
-        } else {
-            Ok(result)
+    let (mut sums, mut sum, mut added) = (Vec::with_capacity(frames.len()), -0.0, 0..0);
+    for frame in frames {
+        if frame.start != added.start {
+            (sum, added) = (-0.0, frame.start..frame.start);
+            worker.poll()?;
         }
-    };
-    let mut sums = Vec::with_capacity(frames.len());
-    fold_frames(values, frames, worker, -0.0, add, |&sum| {
+        for row in
+            (std::mem::replace(&mut added.end, frame.end)..frame.end).filter(|&row| !values.is_null(row as usize))
+        {
+            let (before, value): (f64, f64) = (sum, float::from_ordered(values.ints()[row as usize]));
+            sum = if single { f64::from((before + value) as f32) } else { before + value };
+            if sum.is_infinite() && before.is_finite() && value.is_finite() {
+                return Err(Error::FloatOverflow);
+            }
+        }
         sums.push(float::to_ordered(sum));
-        Ok(())
-    })?;
+    }
     Ok(of_present(Values::Int(sums.into()), values, frames))
 }
 
