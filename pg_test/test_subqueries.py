@@ -26,11 +26,12 @@ JOINED = [
     """SELECT id FROM g WHERE price = (SELECT min(x.price) FROM b x JOIN c USING (id)
        WHERE x.tenant = g.tenant AND x.day = g.day)""",
     # At most one row.
-    "SELECT id, (SELECT word FROM b WHERE b.id = g.id) FROM g",
     "SELECT id, (SELECT 7 FROM c WHERE c.arrival = g.arrival) FROM g",
     "SELECT id FROM g WHERE tiny = (SELECT tiny FROM c WHERE c.arrival = g.id)",
     # Keys that no outer row asks for may have several rows.
     "SELECT id, (SELECT i4 FROM a WHERE a.i2 = g.id + 150) FROM g",
+    "SELECT id, (SELECT count(*) FROM c WHERE lower(c.word) = lower(g.word)) FROM g",
+    "SELECT id, (SELECT max(id) FROM c WHERE coalesce(c.tiny, 0) = coalesce(h.tiny, 0)) FROM h",
     # EXISTS and IN, wherever they stand.
     "SELECT id FROM g WHERE EXISTS (SELECT FROM c WHERE c.i2 = g.i2 AND c.id <> g.id)",
     "SELECT id FROM g WHERE flag OR EXISTS (SELECT FROM c WHERE c.id = g.id)",
@@ -41,15 +42,11 @@ JOINED = [
     "SELECT id FROM g WHERE (i2 IN (SELECT i2 FROM b)) IS UNKNOWN",
     "SELECT id FROM g WHERE (tiny, word) IN (SELECT tiny, word FROM b)",
     "SELECT id FROM g WHERE id IN (SELECT id FROM a GROUP BY 1 HAVING count(*) > 1)",
-    "SELECT count(*) FILTER (WHERE id IN (SELECT id FROM c)), count(*) FROM g",
     "SELECT i2, count(*) FROM g GROUP BY 1 HAVING i2 IN (SELECT i2 FROM c)",
     "SELECT day FROM g GROUP BY 1 HAVING count(*) > (SELECT count(*) FROM c WHERE c.day = g.day)",
-    """SELECT id FROM g WHERE id IN (SELECT id FROM b WHERE i2 IN (SELECT i2 FROM c)
-       AND price > (SELECT avg(price) FROM d WHERE d.tenant = b.tenant))""",
     """SELECT x.arrival FROM b x JOIN g USING (id)
        WHERE EXISTS (SELECT FROM a WHERE a.i2 = x.i2 AND a.tenant <> x.tenant)
        AND NOT EXISTS (SELECT FROM c WHERE c.i2 = x.i2 AND c.tenant <> x.tenant AND c.flag)""",
-    "SELECT id, (SELECT sum(price) FROM r WHERE r.id = d.id) FROM d",
     "SELECT arrival FROM l WHERE id NOT IN (SELECT id FROM r WHERE flag) OR tenant = 4",
     # CTEs and views.
     """WITH totals AS (SELECT i2, sum(price) total FROM a GROUP BY 1)
@@ -63,6 +60,13 @@ JOINED = [
 
 # These need only be right: PostgreSQL may run any part of them.
 UNUSUAL = [
+    # A lookup by key, a subquery inside an aggregate, or a partition that is a heap table.
+    "SELECT id, (SELECT word FROM b WHERE b.id = g.id) FROM g",
+    "SELECT count(*) FILTER (WHERE id IN (SELECT id FROM c)), count(*) FROM g",
+    """SELECT id FROM g WHERE id IN (SELECT id FROM b WHERE i2 IN (SELECT i2 FROM c)
+       AND price > (SELECT avg(price) FROM d WHERE d.tenant = b.tenant))""",
+    "SELECT id, (SELECT sum(price) FROM r WHERE r.id = d.id) FROM d",
+    # Other shapes.
     "SELECT id, (SELECT count(*) FROM c WHERE c.id = g.id HAVING count(*) = 0) FROM g",
     "SELECT id, (SELECT count(*) FROM c WHERE c.id = g.id HAVING count(*) > 0) FROM g",
     "SELECT id, (SELECT count(*) FROM c WHERE c.id = g.id GROUP BY c.id) FROM g",

@@ -114,6 +114,9 @@ VECTORISED = [
     ),
     """SELECT * FROM (SELECT arrival, row_number() OVER (PARTITION BY tiny ORDER BY arrival) n,
        sum(i4) OVER (PARTITION BY tiny), lead(id) OVER (ORDER BY arrival) FROM a) WHERE n <= 2""",
+    framed("ORDER BY i2", "GROUPS BETWEEN 1 PRECEDING AND 2 FOLLOWING"),
+    framed("PARTITION BY tenant ORDER BY i2 DESC", "GROUPS BETWEEN 3 PRECEDING AND 1 PRECEDING"),
+    framed("PARTITION BY tenant ORDER BY word", "GROUPS BETWEEN 2 FOLLOWING AND 900 FOLLOWING"),
 ]
 
 # These need only be right: PostgreSQL may run any part of them.
@@ -122,7 +125,6 @@ UNUSUAL = [
     framed("ORDER BY f4 DESC", "RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING"),
     framed("ORDER BY day", "RANGE '3 days' PRECEDING"),
     over(["count(*)"], f"ORDER BY i8 RANGE BETWEEN {2**63 - 1} PRECEDING AND 9 FOLLOWING", "a"),
-    framed("ORDER BY i2", "GROUPS BETWEEN 1 PRECEDING AND 2 FOLLOWING"),
     *(
         framed("ORDER BY i2", f"RANGE 2 PRECEDING EXCLUDE {excluded}")
         for excluded in ("CURRENT ROW", "GROUP", "TIES")

@@ -51,6 +51,8 @@ class Drawn:
     query: Query
     # What its plan should have, unless PostgreSQL's planner finds the work needless.
     nodes: frozenset[str]
+    # PostgreSQL runs a correlated subquery that reads heap rows.
+    is_left_to_postgres: bool
 
 
 def _is_spelled_variously(expression: Expression, kind: Kind) -> bool:
@@ -72,6 +74,7 @@ class Builder:
         self._representatives: set[int] = set()
         self._errors: set[str] = set()
         self._nodes: set[str] = set()
+        self._is_left_to_postgres = False
 
     def joins(self) -> Drawn:
         source = self._source(
@@ -136,7 +139,7 @@ class Builder:
         latitude = Latitude(ordered, frozenset(self._representatives), frozenset(self._errors))
         parameters = self._relations.expressions.parameters
         query = Query(sql, parameters, latitude, plan.AGGREGATE in self._nodes)
-        return Drawn(query, frozenset(self._nodes))
+        return Drawn(query, frozenset(self._nodes), self._is_left_to_postgres)
 
     def _value(self, source: Relation, kind: Kind) -> Expression:
         return self._relations.expressions.over(source, kind, self._rng.choice([0, 0, 0, 0, 1]))
@@ -296,9 +299,14 @@ class Builder:
         having = self._rng.choice(["", "", "", " HAVING count(*) <> 1"])
         self._add(f"(SELECT {call} FROM {body}{having})", various=various, chosen=True)
 
-    def _add_lookup(self, source: Relation) -> None:
+    def _inner_table(self, runs: float) -> Relation:
         self._nodes.add(plan.JOIN)
-        inner = self._relations.table(_MOST_PAIRS / max(source.rows, 1))
+        inner = self._relations.table(_MOST_PAIRS / max(runs, 1))
+        self._is_left_to_postgres |= inner.sql.split()[0] in related.WITH_HEAP_ROWS
+        return inner
+
+    def _add_lookup(self, source: Relation) -> None:
+        inner = self._inner_table(source.rows)
         key = self._rng.choice(["arrival", "arrival", "id"])
         if key == "id":
             self._errors.add(CARDINALITY_VIOLATION)
@@ -309,9 +317,7 @@ class Builder:
 
     def _correlated(self, outer: Relation, runs: float) -> tuple[Relation, str]:
         """A relation, and its FROM and WHERE clauses, for a subquery that is run `runs` times."""
-        self._nodes.add(plan.JOIN)
-        relations = self._relations
-        inner = relations.table(_MOST_PAIRS / max(runs, 1))
+        relations, inner = self._relations, self._inner_table(runs)
         keys = [relations.key(outer, inner) for _ in range(self._rng.choice([1, 1, 1, 1, 2]))]
         conditions = [f"{theirs} = {ours}" for ours, theirs, _ in keys]
         if self._rng.random() < 0.15:

@@ -26,6 +26,7 @@ _SOURCE = Source(keys=6_000)
 _BIG_SOURCE = Source(keys=150_000)
 _BUCKETS = {"distributed_by": "id", "buckets": "4"}
 
+WITH_HEAP_ROWS = ("h", "r", "l")
 # About how many rows each table has.
 SIZES = {"a": 2300, "b": 400, "c": 700, "d": 25, "e": 0, "g": 150, "h": 180, "r": 1900, "l": 500}
 BIG_SIZE = 140_000

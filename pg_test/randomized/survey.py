@@ -98,6 +98,8 @@ class Survey:
 
     def _expected_nodes(self, trial: Trial) -> list[str] | None:
         """Heap's plan tells whether constant folding or join removal has left the work to do."""
+        if trial.drawn.is_left_to_postgres:
+            return None
         if isinstance(self.twin.heap.outcome(f"EXPLAIN {trial.statement}"), Failure):
             return None
         heap_plan = self.twin.heap.plan(trial.statement)

@@ -56,9 +56,8 @@ fn frame(window: &pg_sys::WindowAgg, key: Option<pg_sys::Oid>) -> Option<Frame> 
             is_rows if has(current) => Some(if is_rows { Bound::Rows(0) } else { Bound::Peers }),
             _ if !has(preceding | following) => Some(Bound::Partition),
             true => signed(literal(Node::of(offset))).map(Bound::Rows),
-            false => {
-                signed(distance(Node::of(offset), key.filter(|_| has(pg_sys::FRAMEOPTION_RANGE))?)).map(Bound::Distance)
-            }
+            false if has(pg_sys::FRAMEOPTION_GROUPS) => signed(literal(Node::of(offset))).map(Bound::Groups),
+            false => signed(distance(Node::of(offset), key?)).map(Bound::Distance),
         }
     };
     let start = bound(

@@ -115,7 +115,14 @@ impl Expr {
     pub(crate) fn kind(&self, kinds: &Kinds) -> Option<Kind> {
         match self {
             Self::Column(column) => Some(kinds.of(*column)),
-            Self::Call(Kernel::Text(TextKernel::NumericCanonical | TextKernel::TrimPadding), _) => Some(Kind::Bytes),
+            Self::Const(kind, _) => Some(*kind),
+            Self::Coalesce(choices) => choices.iter().find_map(|own| own.kind(kinds)),
+            Self::Case { otherwise, .. } => otherwise.kind(kinds),
+            Self::Call(Kernel::Text(kernel), _) => {
+                use TextKernel::{ByteLength, Matches, Position, Utf8Length};
+                let is_number = matches!(kernel, ByteLength | Utf8Length | Position(_) | Matches(_));
+                Some(if is_number { Kind::Int } else { Kind::Bytes })
+            }
             Self::Call(Kernel::FloatCanonical | Kernel::Int(..), _) => Some(Kind::Int),
             _ => None,
         }

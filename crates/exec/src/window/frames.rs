@@ -13,6 +13,8 @@ pub enum Bound {
     Peers,
     /// So many rows after the current one.
     Rows(i64),
+    /// The peers that are so many groups after the current row's.
+    Groups(i64),
     /// The rows whose order key is so much further on than the current one's.
     Distance(i64),
 }
@@ -48,8 +50,15 @@ impl Layout {
     }
 
     pub fn frames(&self, frame: Frame, order: &Batch) -> Spans {
+        let counts_groups = [frame.start, frame.end].iter().any(|own| matches!(own, Bound::Groups(_)));
+        let mut groups: Vec<u32> = self.peers.iter().map(|own| own.start).take_while(|_| counts_groups).collect();
+        groups.dedup();
         let of_row = |(row, (partition, peers)): (i64, (&Range<u32>, &Range<u32>))| {
             let within = |row: i64| row.clamp(partition.start.into(), partition.end.into()) as u32;
+            let group_start = |ahead: i64| {
+                let own = groups.partition_point(|&start| start < peers.start) as i64;
+                within(groups.get(own.saturating_add(ahead).max(0) as usize).map_or(i64::MAX, |&start| start.into()))
+            };
             // The first row past a distance, or with `reaches` the first that is at least so far.
             let beyond = |distance: i64, reaches: bool| {
                 let (key, sign) = (&order.columns[0], if frame.descending { -1 } else { 1 });
@@ -64,12 +73,14 @@ impl Layout {
                 Bound::Distance(distance) => beyond(distance, true).unwrap_or(peers.start),
                 Bound::Partition => partition.start,
                 Bound::Peers => peers.start,
+                Bound::Groups(groups) => group_start(groups),
                 Bound::Rows(rows) => within(row.saturating_add(rows)),
             };
             let end = match frame.end {
                 Bound::Distance(distance) => beyond(distance, false).unwrap_or(peers.end),
                 Bound::Partition => partition.end,
                 Bound::Peers => peers.end,
+                Bound::Groups(groups) => group_start(groups.saturating_add(1)),
                 Bound::Rows(rows) => within((row + 1).saturating_add(rows)),
             };
             start..end.max(start)
