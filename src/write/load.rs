@@ -172,7 +172,9 @@ impl Destination {
         };
         let way = match table.is_doric().then(|| Definition::of(table)).filter(is_ours) {
             Some(definition) if parent.is_none() || !is_watched(table, &definition) => {
-                Way::Buffered { writer: pending::writer(table, command), is_stored: definition.stores_rows_as_given() }
+                let writer = pending::writer(table, command);
+                let is_stored = writer.borrow().stores_rows_as_given();
+                Way::Buffered { writer, is_stored }
             }
             Some(definition) if definition.model.merges() => Way::Merged(pending::writer(table, command)),
             _ => Way::Plain,

@@ -87,6 +87,11 @@ impl Writer {
         }
     }
 
+    /// Whether NOT NULL and CHECK apply to each row as it is given. If not, the merge checks what it stores.
+    pub fn stores_rows_as_given(&self) -> bool {
+        self.definition.stores_rows_as_given()
+    }
+
     /// Comes before anything is changed.
     pub fn admit(&mut self, table: Relation) {
         if !self.is_admitted {
