@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import ledger, plan
+from harness.cluster import Cluster
 from harness.constants import ROW_EXECUTOR, SEGMENT_ROWS
 from harness.inspection import summary
 from harness.outcome import ANY_ORDER, IN_ORDER
@@ -118,6 +119,16 @@ def test_threads_follow_the_setting(reader: Twin, threads: int) -> None:
     reader.doric.run(f"SET doric.threads = {threads}")
     shown = analyzed(reader, "SELECT city, count(DISTINCT k) FROM t GROUP BY 1")
     assert shown.counter("Threads") == threads
+
+
+def test_a_query_keeps_within_the_servers_threads() -> None:
+    with Cluster.running("--set=doric.max_threads=1") as cluster:
+        session = cluster.connect()
+        session.run(
+            "CREATE TABLE t USING doric AS SELECT generate_series(1, 300000) k",
+            "SET doric.threads = 4",
+        )
+        assert session.plan("SELECT count(DISTINCT k) FROM t", analyze=True).counter("Threads") == 1
 
 
 def test_structured_explain_is_well_formed(reader: Twin) -> None:
