@@ -99,9 +99,9 @@ unsafe extern "C-unwind" fn utility(
             if pg_sys::XactReadOnly || pg_sys::IsInParallelMode() || !pg_sys::IsTransactionState() {
                 return pending::run_statement(Statement::Utility, || run(original));
             }
-            let copy = original.cast().and_then(|copy| Some((copy, write::copy::target(copy)?)));
+            let copy = original.cast().and_then(|copy| Some((copy, crate::copy::from::target(copy)?)));
             pending::run_statement(copy.map_or(Statement::Utility, |copy| Statement::Copy(copy.1)), || {
-                match copy.and_then(|(copy, target)| write::copy::run(copy, target, text)) {
+                match copy.and_then(|(copy, target)| crate::copy::from::run(copy, target, text)) {
                     Some(rows) => completion.as_mut().into_iter().for_each(|completion| {
                         *completion =
                             pg_sys::QueryCompletion { commandTag: pg_sys::CommandTag::CMDTAG_COPY, nprocessed: rows };

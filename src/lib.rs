@@ -1,6 +1,7 @@
 //! doric: columnar tables for PostgreSQL. `docs/architecture.md` is the map.
 
 mod allocator;
+mod copy;
 mod datum;
 mod ddl;
 mod functions;

@@ -34,6 +34,31 @@ impl Report {
     }
 }
 
+/// Raises an error at once, so that it gets the CONTEXT of the callbacks in force. A [`Report`] first unwinds past them.
+pub fn raise_in_context(code: PgSqlErrorCode, message: impl AsRef<[u8]>) -> ! {
+    // SAFETY: a report whose strings are static or in the current memory context.
+    unsafe { pg_sys::ThrowErrorData(&mut error_data(code, message.as_ref())) };
+    unreachable!("an error does not return")
+}
+
+/// Sends a message below the level of an error.
+pub fn inform(level: u32, message: &str) {
+    let report = error_data(Code::ERRCODE_SUCCESSFUL_COMPLETION, message.as_bytes());
+    // SAFETY: a report whose strings are static or in the current memory context.
+    unsafe { pg_sys::ThrowErrorData(&mut pg_sys::ErrorData { elevel: level as i32, ..report }) };
+}
+
+fn error_data(code: PgSqlErrorCode, message: &[u8]) -> pg_sys::ErrorData {
+    pg_sys::ErrorData {
+        elevel: pg_sys::PGERROR as i32,
+        sqlerrcode: code as i32,
+        filename: c"doric".as_ptr(),
+        funcname: c"doric".as_ptr(),
+        message: super::c_string(message),
+        ..Default::default()
+    }
+}
+
 /// Raises a unique violation with the fields that drivers read.
 pub fn unique_violation(
     table: super::relation::Relation,
@@ -45,16 +70,11 @@ pub fn unique_violation(
     // SAFETY: catalog look-ups, and a report whose strings are all in the current memory context.
     unsafe {
         pg_sys::ThrowErrorData(&mut pg_sys::ErrorData {
-            elevel: pg_sys::PGERROR as i32,
-            sqlerrcode: Code::ERRCODE_UNIQUE_VIOLATION as i32,
-            filename: c"doric".as_ptr(),
-            funcname: c"doric".as_ptr(),
-            message: text(Some(message)),
             detail: text(detail),
             schema_name: pg_sys::get_namespace_name(table.class().relnamespace),
             table_name: pg_sys::get_rel_name(table.owner_oid()),
             constraint_name: text(constraint),
-            ..Default::default()
+            ..error_data(Code::ERRCODE_UNIQUE_VIOLATION, message.as_bytes())
         });
     }
     unreachable!("an error does not return")

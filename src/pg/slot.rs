@@ -61,6 +61,17 @@ impl Slot {
         unsafe { filler.fill(self.0, values) }
     }
 
+    /// Changes one value of a virtual slot.
+    ///
+    /// # Safety
+    /// The slot has the column, and the datum is of its type and lives as long as the row.
+    #[inline]
+    pub unsafe fn set(self, column: i16, datum: pg_sys::Datum, is_null: bool) {
+        let index = column as usize - 1;
+        // SAFETY: the caller's promise.
+        unsafe { (*(*self.0).tts_values.add(index), *(*self.0).tts_isnull.add(index)) = (datum, is_null) };
+    }
+
     /// Points to the values of the first columns of another slot, which has this one's types there.
     pub fn borrow_from(self, source: Self) {
         // SAFETY: the constructors' promises; the source has at least as many columns.

@@ -45,6 +45,11 @@ server_functions! {
     fn ExecFindMatchingSubPlans(pruning: *mut pg_sys::PartitionPruneState, is_initial: bool,
         tables: *mut *mut pg_sys::Bitmapset) -> *mut pg_sys::Bitmapset;
     fn datumCopy(datum: pg_sys::Datum, by_value: bool, length: c_int) -> pg_sys::Datum;
+    fn ReceiveCopyBegin(state: *mut CopyState);
+    fn pq_startmsgread();
+    fn pq_getbyte() -> c_int;
+    fn pq_getmessage(message: pg_sys::StringInfo, most: c_int) -> c_int;
+    fn pq_buffer_remaining_data() -> isize;
     fn pg_newlocale_from_collation(collation: pg_sys::Oid) -> *const Locale;
 }
 
@@ -136,20 +141,35 @@ pub unsafe fn drain_block_sample(stream: *mut pg_sys::ReadStream) -> usize {
     std::iter::repeat_with(next).take_while(|&block| block != pg_sys::InvalidBlockNumber).count()
 }
 
-/// The columns that an INSERT or COPY names need the INSERT privilege; this asks without raising an error.
+/// Makes a table the target of a COPY FROM, whose columns a WHERE clause can name.
 ///
 /// # Safety
 /// `state` is a parse state with an empty range table, and `relation` is open.
-pub unsafe fn may_insert(
+pub unsafe fn add_copy_target(
     state: *mut pg_sys::ParseState,
     relation: pg_sys::Relation,
-    columns: *mut pg_sys::Bitmapset,
-) -> bool {
+) -> *mut pg_sys::ParseNamespaceItem {
     // SAFETY: the caller's promise; the item and its permission record are allocated by the call.
     unsafe {
         let lock = pg_sys::RowExclusiveLock as c_int;
         let item = pg_sys::addRangeTableEntryForRelation(state, relation, lock, std::ptr::null_mut(), false, false);
         (*(*item).p_perminfo).requiredPerms = pg_sys::ACL_INSERT.into();
+        pg_sys::addNSItemToQuery(state, item, false, true, true);
+        item
+    }
+}
+
+/// The columns that an INSERT or COPY names need the INSERT privilege; this asks without raising an error.
+///
+/// # Safety
+/// `item` is from [`add_copy_target`], for this parse state.
+pub unsafe fn may_insert(
+    state: *mut pg_sys::ParseState,
+    item: *mut pg_sys::ParseNamespaceItem,
+    columns: *mut pg_sys::Bitmapset,
+) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
         (*(*item).p_perminfo).insertedCols = columns;
         pg_sys::ExecCheckPermissions((*state).p_rtable, (*state).p_rteperminfos, false)
     }
@@ -162,8 +182,72 @@ pub fn checked_user(statement: &pg_sys::PlannedStmt, entry: &pg_sys::RangeTblEnt
     (user != pg_sys::InvalidOid).then_some(user)
 }
 
-pub fn copy_skips_errors(options: &pg_sys::CopyFormatOptions) -> bool {
-    options.on_error != pg_sys::CopyOnErrorChoice::COPY_ON_ERROR_STOP
+/// The socket of this session's client, if it has one.
+pub fn client_socket() -> Option<c_int> {
+    // SAFETY: a `Port` starts with its socket.
+    unsafe { pg_sys::MyProcPort.cast::<c_int>().as_ref().copied() }
+}
+
+/// `CopyFromStateData`, from `commands/copyfrom_internal.h`.
+#[repr(C)]
+pub struct CopyState {
+    routine: *const c_void,
+    pub copy_src: c_int,
+    pub copy_file: *mut libc::FILE,
+    pub fe_msgbuf: pg_sys::StringInfo,
+    pub eol_type: c_int,
+    pub file_encoding: c_int,
+    pub need_transcoding: bool,
+    conversion_proc: pg_sys::Oid,
+    rel: pg_sys::Relation,
+    pub attnumlist: *mut pg_sys::List,
+    filename: *mut c_char,
+    is_program: bool,
+    pub data_source_cb: pg_sys::copy_data_source_cb,
+    pub opts: pg_sys::CopyFormatOptions,
+    convert_select_flags: *mut bool,
+    where_clause: *mut pg_sys::Node,
+    cur_relname: *const c_char,
+    pub cur_lineno: u64,
+    pub cur_attname: *const c_char,
+    pub cur_attval: *const c_char,
+    relname_only: bool,
+    pub copycontext: pg_sys::MemoryContext,
+    num_defaults: pg_sys::AttrNumber,
+    pub in_functions: *mut pg_sys::FmgrInfo,
+    pub typioparams: *mut pg_sys::Oid,
+    pub escontext: *mut pg_sys::ErrorSaveContext,
+    pub num_errors: u64,
+    defmap: *mut c_int,
+    defexprs: *mut *mut pg_sys::ExprState,
+    defaults: *mut bool,
+    volatile_defexprs: bool,
+    range_table: *mut pg_sys::List,
+    rteperminfos: *mut pg_sys::List,
+    qualexpr: *mut pg_sys::ExprState,
+    transition_capture: *mut pg_sys::TransitionCaptureState,
+    attribute_buf: pg_sys::StringInfoData,
+    max_fields: c_int,
+    raw_fields: *mut *mut c_char,
+    pub line_buf: pg_sys::StringInfoData,
+    pub line_buf_valid: bool,
+    input_buf: *mut c_char,
+    pub input_buf_index: c_int,
+    pub input_buf_len: c_int,
+    pub input_reached_eof: bool,
+    pub input_reached_error: bool,
+    pub raw_buf: *mut c_char,
+    pub raw_buf_index: c_int,
+    pub raw_buf_len: c_int,
+    pub raw_reached_eof: bool,
+    pub bytes_processed: u64,
+}
+
+impl CopyState {
+    pub const FROM_CLIENT: c_int = 1;
+    pub const FROM_CALLBACK: c_int = 2;
+    pub const ENDS_WITH_LF: c_int = 1;
+    pub const ENDS_WITH_CRLF: c_int = 3;
 }
 
 /// A column's statistics target, or the default one.

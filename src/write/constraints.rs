@@ -105,6 +105,18 @@ impl Constraints {
     }
 }
 
+/// Whether anything but NOT NULL has to see each row of a table, or to complete it.
+pub fn need_rows(table: Relation) -> bool {
+    let own = table.descriptor().constraints().unwrap_or_default();
+    own.num_check > 0 || own.has_generated_stored || own.has_generated_virtual || table.class().relispartition
+}
+
+/// The first row of a batch of all the table's columns that breaks NOT NULL.
+pub fn first_missing_value(table: Relation, batch: &Batch) -> Option<usize> {
+    let required = table.descriptor().columns().zip(&batch.columns).filter(|own| own.0.0.attnotnull);
+    required.filter_map(|own| own.1.some_nulls()?.iter().position(|is_valid| !is_valid)).min()
+}
+
 /// Checks NOT NULL and CHECK on the rows that `rows` gives, which is called only if the table has any.
 pub fn check_stored(table: Relation, executor: &Executor, rows: impl FnOnce() -> Batch) {
     // SAFETY: the executor and the table outlive this function.
@@ -113,10 +125,7 @@ pub fn check_stored(table: Relation, executor: &Executor, rows: impl FnOnce() ->
         return;
     }
     let (descriptor, batch) = (table.descriptor(), rows());
-    let null_is_wrong = descriptor
-        .columns()
-        .zip(&batch.columns)
-        .any(|(column, values)| column.0.attnotnull && values.some_nulls().is_some());
+    let null_is_wrong = first_missing_value(table, &batch).is_some();
     if null_is_wrong || descriptor.constraints().is_some_and(|constraints| constraints.num_check > 0) {
         let (slot, (_, mut filler)) = (executor.new_slot(descriptor), SlotFiller::for_all_columns(descriptor));
         for row in 0..batch.rows {

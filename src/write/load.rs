@@ -5,10 +5,11 @@
 
 use std::ptr::null_mut;
 
+use doric_columns::Batch;
 use foldhash::HashMap;
 use pgrx::pg_sys::{self, ResultRelInfo};
 
-use super::constraints::Constraints;
+use super::constraints::{Constraints, need_rows};
 use super::definition::Definition;
 use super::pending::{self, Shared};
 use super::request::has_write_trigger;
@@ -46,6 +47,8 @@ pub struct Load {
     plan: Option<&'static pg_sys::Scan>,
     /// Null unless the table is partitioned.
     routing: *mut pg_sys::ModifyTableState,
+    /// Null unless a trigger of the named table has a transition table, which every row must then reach.
+    capture: *mut pg_sys::TransitionCaptureState,
     /// The table, or the partitions so far, and where each of those is.
     destinations: Vec<Destination>,
     places: HashMap<*mut ResultRelInfo, usize>,
@@ -64,7 +67,7 @@ impl Load {
     ) -> Self {
         // SAFETY: the caller's promise.
         let destinations = vec![unsafe { Destination::new(estate, target, None) }];
-        Self { estate, plan, routing: null_mut(), destinations, places: HashMap::default() }
+        Self { estate, plan, routing: null_mut(), capture: null_mut(), destinations, places: HashMap::default() }
     }
 
     /// # Safety
@@ -73,7 +76,21 @@ impl Load {
     pub unsafe fn routed(routing: *mut pg_sys::ModifyTableState, plan: Option<&'static pg_sys::Scan>) -> Self {
         // SAFETY: the caller's promise.
         let estate = unsafe { (*routing).ps.state };
-        Self { estate, plan, routing, destinations: Vec::new(), places: HashMap::default() }
+        Self { estate, plan, routing, capture: null_mut(), destinations: Vec::new(), places: HashMap::default() }
+    }
+
+    /// For a COPY into a table that has triggers and no unique or aggregate key. The caller fires statement triggers.
+    ///
+    /// # Safety
+    /// The state is from [`routing::begin`], and stays valid while the result is used.
+    pub unsafe fn watched(state: *mut pg_sys::ModifyTableState) -> Self {
+        // SAFETY: the caller's promise. A table that is not partitioned is where each of its rows is routed.
+        unsafe {
+            if (*state).mt_partition_tuple_routing.is_null() {
+                pg_sys::ExecOpenIndices((*state).rootResultRelInfo, false);
+            }
+            Self { capture: (*state).mt_transition_capture, ..Self::routed(state, None) }
+        }
     }
 
     #[inline]
@@ -86,7 +103,12 @@ impl Load {
             let (target, row) = routing::route(self.routing, slot.raw());
             let add = || {
                 let parent = Relation::from_raw((*(*self.routing).rootResultRelInfo).ri_RelationDesc);
-                self.destinations.push(Destination::new(self.estate, target, Some(parent)));
+                let own = Destination::new(self.estate, target, Some(parent));
+                self.destinations.push(if self.capture.is_null() {
+                    own
+                } else {
+                    Destination { way: Way::Plain, ..own }
+                });
                 self.destinations.len() - 1
             };
             (*self.places.entry(target).or_insert_with(add), Slot::from_raw(row))
@@ -121,7 +143,7 @@ impl Load {
                 unsafe { Inserter::new(self.routing).insert(slot.raw(), null_mut()) };
             }
             // SAFETY: the constructor's promise, and the row has the destination's columns.
-            Way::Plain => unsafe { (*self.estate).es_processed += u64::from(destination.insert(self.estate, row)) },
+            Way::Plain => unsafe { (*self.estate).es_processed += u64::from(destination.insert(self, row)) },
         }
         destination.constraints.forget_row();
         Checked(None)
@@ -138,6 +160,27 @@ impl Load {
                 transfer(source, *table, writer, || self.serve(writer), Some((slot, &|row| constraints.check(row))))
             };
         }
+    }
+
+    /// If nothing needs to see each row: whether NOT NULL applies to them, which is then the caller's to check.
+    pub fn takes_whole_batches(&self) -> Option<bool> {
+        match &self.destinations[..] {
+            [Destination { table, way: Way::Buffered { is_stored, .. }, .. }] if self.routing.is_null() => {
+                (!need_rows(*table)).then_some(*is_stored)
+            }
+            _ => None,
+        }
+    }
+
+    /// Buffers rows of all the table's columns, if it [takes them](Self::takes_whole_batches).
+    pub fn store_batch(&self, batch: &Batch) {
+        let Destination { table, way: Way::Buffered { writer, .. }, .. } = &self.destinations[0] else {
+            unreachable!("the table takes whole batches")
+        };
+        writer.borrow_mut().start_inserting(*table, false);
+        pending::push_batch(writer, batch);
+        // SAFETY: the constructor's promise.
+        unsafe { (*self.estate).es_processed += batch.rows as u64 };
     }
 
     /// Buffers a row, which may write out earlier ones.
@@ -183,7 +226,7 @@ impl Destination {
     }
 
     /// Returns false if a trigger or a foreign data wrapper has dropped the row.
-    unsafe fn insert(&self, estate: *mut pg_sys::EState, row: Slot) -> bool {
+    unsafe fn insert(&self, &Load { estate, capture, .. }: &Load, row: Slot) -> bool {
         let (target, has_trigger) = (self.target, self.table.triggers().is_some_and(|own| own.trig_insert_before_row));
         // SAFETY: the caller passes the load's state and a row of the target, whose indexes routing has opened.
         unsafe {
@@ -214,7 +257,7 @@ impl Destination {
                     );
                 }
             }
-            pg_sys::ExecARInsertTriggers(estate, target, stored, rechecks, null_mut());
+            pg_sys::ExecARInsertTriggers(estate, target, stored, rechecks, capture);
             pg_sys::list_free(rechecks);
         }
         true

@@ -6,21 +6,20 @@
 
 mod changes;
 mod commit;
-mod constraints;
-pub mod copy;
+pub mod constraints;
 pub mod definition;
 mod indexes;
 mod keyed;
 mod keys;
-mod load;
+pub mod load;
 mod lookup;
 pub mod node;
 pub mod pending;
 pub mod planning;
 pub mod rebuild;
 mod request;
-mod routing;
-mod rowwise;
+pub mod routing;
+pub mod rowwise;
 mod rules;
 mod small;
 pub mod transfer;
@@ -32,6 +31,7 @@ use doric_columns::segment::{Encoded, MAX_RAW_BYTES, MAX_ROWS};
 use doric_columns::{Batch, Layout};
 use doric_exec::encode::EncodeJob;
 
+pub use self::request::has_write_trigger;
 use crate::pg::error::{Code, report};
 
 /// The fewest rows that are worth a thread, if the backend has other work meanwhile.

@@ -12,7 +12,7 @@ use crate::pg::slot::Slot;
 use crate::pg::{self, guard, version};
 
 /// The columns that a merge sets.
-pub(super) fn value_columns(definition: &Definition) -> *mut pg_sys::Bitmapset {
+pub fn value_columns(definition: &Definition) -> *mut pg_sys::Bitmapset {
     let values = definition.columns.iter().filter(|column| column.function.is_some());
     node::column_set(values.map(|column| column.number.into()))
 }

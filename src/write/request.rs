@@ -37,7 +37,7 @@ pub(super) fn observer(write: &pg_sys::ModifyTable) -> Option<&'static str> {
     features.into_iter().find(|feature| feature.0).map(|feature| feature.1)
 }
 
-pub(super) fn has_write_trigger(table: Relation) -> bool {
+pub fn has_write_trigger(table: Relation) -> bool {
     table.triggers().is_some_and(|triggers| {
         triggers.trig_insert_before_row
             | triggers.trig_insert_after_row
@@ -114,7 +114,7 @@ impl Request {
         if let Some(feature) = has_trigger.then_some("a trigger or foreign key").or(security).or(self.observer) {
             let (model, name) = (definition.model.name(), table.name());
             unsupported(format!("{feature} in this way of writing to doric {model} table \"{name}\" is"))
-                .hint("Name the table, or a parent with the same key, and use COPY without WHERE, FREEZE or ON_ERROR.")
+                .hint("Name the table, or a parent with the same key.")
                 .raise();
         }
     }

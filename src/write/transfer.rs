@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use pgrx::pg_sys::{self, CommandDest};
 
+use super::constraints::{first_missing_value, need_rows};
 use super::definition::Definition;
 use super::pending::{self, Shared};
 use crate::pg::relation::Relation;
@@ -31,16 +32,14 @@ pub unsafe fn transfer(
     refusal: Option<(Slot, &dyn Fn(Slot))>,
 ) {
     let (descriptor, definition) = (table.descriptor(), writer.borrow().definition.clone());
-    let constraints = descriptor.constraints().unwrap_or_default();
-    let is_checked = constraints.num_check > 0 || constraints.has_generated_stored || constraints.has_generated_virtual;
-    if is_checked || table.class().relispartition || (constraints.has_not_null && refusal.is_none()) {
+    if need_rows(table) || (descriptor.constraints().is_some_and(|own| own.has_not_null) && refusal.is_none()) {
         return;
     }
     // SAFETY: the caller's promise.
     for batch in unsafe { Batches::of(source, definition.own_fields()) }.into_iter().flatten() {
-        let required = descriptor.columns().zip(&batch.columns).filter(|own| own.0.0.attnotnull);
-        let first_null = required.filter_map(|own| own.1.some_nulls()?.iter().position(|is_valid| !is_valid)).min();
-        if let Some((row, (slot, refuse))) = first_null.filter(|_| writer.borrow().stores_rows_as_given()).zip(refusal) {
+        let first_null = first_missing_value(table, &batch);
+        if let Some((row, (slot, refuse))) = first_null.filter(|_| writer.borrow().stores_rows_as_given()).zip(refusal)
+        {
             definition.show(&batch, row, slot);
             refuse(slot);
         }
