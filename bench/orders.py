@@ -49,6 +49,25 @@ def load(engine: str, rows: int, seed: int) -> list[str]:
     ]
 
 
+def values_for_duckdb(salt: str) -> dict[str, str]:
+    """Each value of order number n, as ROW would draw it."""
+    drawn = {n: f"(1 + hash(n, '{n}', {salt}) % {most})::bigint" for n, most in DRAWS.items()}
+    customer, product, quantity, cents, age = drawn.values()
+    return {
+        "customer_id": customer,
+        "product_id": product,
+        "quantity": quantity,
+        "region": f"{customer} % 50",
+        "amount": f"{cents} * 0.01",
+        "created_at": "timestamp '2026-01-01' + to_seconds(n)",
+        "updated_at": f"timestamp '2026-01-01' + to_seconds(n + {age})",
+        "status": f"['new', 'paid', 'packed', 'shipped', 'delivered', 'returned'][1 + {age} % 6]",
+        "city": f"'City ' || {customer} % 2000",
+        "email": f"'customer' || {customer} || '@example.com'",
+        "note": f"'Leave at door ' || {product} % 300 || ', reference ' || hex({cents} * {age})",
+    }
+
+
 def read_script(rows: int) -> str:
     return f"\\set id random(1, {rows})\nSELECT * FROM orders WHERE id = :id;\n"
 

@@ -37,19 +37,6 @@ def test_a_table_with_such_an_index_cannot_be_converted(session: Session) -> Non
     session.assert_fails("ALTER TABLE t SET ACCESS METHOD doric", FEATURE_NOT_SUPPORTED)
 
 
-@pytest.mark.parametrize(
-    ("option", "value"),
-    [("delete_column", "gone"), ("tombstone_retention", "1 day"), ("store_row_column", "true")],
-)
-def test_options(session: Session, option: str, value: str) -> None:
-    session.assert_fails(
-        f"""CREATE TABLE t (k int, gone bool) USING doric
-            WITH (unique_key = 'k', {option} = '{value}')""",
-        FEATURE_NOT_SUPPORTED,
-        option,
-    )
-
-
 @pytest.mark.parametrize("scope", ["TABLE t", "TABLES IN SCHEMA CURRENT_SCHEMA", "ALL TABLES"])
 def test_writes_to_a_published_table(twin: Twin, model: Model, scope: str) -> None:
     ledger.create_filled(twin, ledger.table(model))

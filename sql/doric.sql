@@ -15,6 +15,10 @@ CREATE FUNCTION doric.check(table_name regclass) RETURNS TABLE (block bigint, fa
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'check_wrapper';
 COMMENT ON FUNCTION doric.check IS 'one row per fault in the stored structure of a table';
 
+CREATE FUNCTION doric.upsert(table_name regclass, rows jsonb) RETURNS bigint
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'upsert_wrapper';
+COMMENT ON FUNCTION doric.upsert IS 'merge JSON objects into a unique table, keeping the columns that each leaves out';
+
 -- The two functions behind the views return nothing for a table that the caller may not read.
 CREATE FUNCTION doric.parts(table_name regclass)
     RETURNS TABLE (run bigint, segment integer, small_runs bigint, rows bigint, deleted_rows bigint,

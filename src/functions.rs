@@ -47,6 +47,7 @@ fn compact(table: Option<pg_sys::Oid>) {
         let table = OpenRelation::open(table, Lock::Held);
         crate::write::pending::flush_table(table.oid());
         compaction::lock(table.oid(), true);
+        crate::write::tombstones::delete_expired(*table);
         let _work = crate::workers::Work::begin(*table, Phase::Merging);
         compaction::compact(&Directory::open(Store::of(*table), Lock::Write), &Definition::of(*table).layout);
     }
@@ -86,6 +87,12 @@ fn work_in_progress() -> TableIterator<
         })
     };
     TableIterator::new(backlog::tickets().into_iter().filter_map(row).collect::<Vec<_>>())
+}
+
+#[pg_extern(sql = false)]
+fn upsert(table: pg_sys::Oid, rows: pgrx::Internal) -> i64 {
+    // SAFETY: the SQL function is strict, and takes a `jsonb`.
+    pg::guard(|| unsafe { crate::write::upsert::upsert(table, rows.unwrap().unwrap_or(pg_sys::Datum::null())) })
 }
 
 #[pg_extern(sql = false)]

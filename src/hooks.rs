@@ -7,6 +7,7 @@ use pgrx::pg_sys;
 
 use crate::pg::guard;
 use crate::pg::node::Node;
+use crate::write::partial;
 use crate::write::pending::{self, Statement};
 use crate::{ddl, store, workers, write};
 
@@ -99,15 +100,21 @@ unsafe extern "C-unwind" fn utility(
             if pg_sys::XactReadOnly || pg_sys::IsInParallelMode() || !pg_sys::IsTransactionState() {
                 return pending::run_statement(Statement::Utility, || run(original));
             }
-            let copy = original.cast().and_then(|copy| Some((copy, crate::copy::from::target(copy)?)));
-            pending::run_statement(copy.map_or(Statement::Utility, |copy| Statement::Copy(copy.1)), || {
-                match copy.and_then(|(copy, target)| crate::copy::from::run(copy, target, text)) {
-                    Some(rows) => completion.as_mut().into_iter().for_each(|completion| {
-                        *completion =
-                            pg_sys::QueryCompletion { commandTag: pg_sys::CommandTag::CMDTAG_COPY, nprocessed: rows };
-                    }),
-                    None => ddl::process(original, &mut run),
-                }
+            let target = original.cast().and_then(crate::copy::from::target);
+            let (statement, lists) = target.map_or((original, None), |target| partial::of_copy(original, target));
+            let process = || match statement
+                .cast()
+                .zip(target)
+                .and_then(|(copy, target)| crate::copy::from::run(copy, target, text))
+            {
+                Some(rows) => completion.as_mut().into_iter().for_each(|completion| {
+                    *completion =
+                        pg_sys::QueryCompletion { commandTag: pg_sys::CommandTag::CMDTAG_COPY, nprocessed: rows };
+                }),
+                None => ddl::process(statement, &mut run),
+            };
+            partial::Lists::announce(lists, || {
+                pending::run_statement(target.map_or(Statement::Utility, Statement::Copy), process)
             });
             ddl::settle_dropped_columns();
         }

@@ -10,6 +10,8 @@ const LOAD_BUFFERS: usize = 6;
 
 static VECTORIZE: GucSetting<bool> = GucSetting::<bool>::new(true);
 static AUTOCOMPACT: GucSetting<bool> = GucSetting::<bool>::new(true);
+static PARTIAL_UPDATE: GucSetting<bool> = GucSetting::<bool>::new(false);
+static INSERT_STRICT: GucSetting<bool> = GucSetting::<bool>::new(true);
 static THREADS: GucSetting<i32> = GucSetting::<i32>::new(0);
 static SERVER_THREADS: GucSetting<i32> = GucSetting::<i32>::new(0);
 static WORK_MEM_KB: GucSetting<i32> = GucSetting::<i32>::new(1 << 20);
@@ -20,6 +22,19 @@ pub fn define() {
     };
     let help = c"Runs queries on doric tables in the vectorized executor.";
     GucRegistry::define_bool_guc(c"doric.vectorize", help, c"", &VECTORIZE, GucContext::Userset, GucFlags::EXPLAIN);
+    // A name without a dot in a configuration file would keep the server from starting.
+    let flags = GucFlags::DISALLOW_IN_AUTO_FILE | GucFlags::from_bits_retain(pg_sys::GUC_DISALLOW_IN_FILE as i32);
+    let help = c"Makes INSERT and COPY into a unique table keep the columns that they do not name.";
+    GucRegistry::define_bool_guc(
+        c"enable_unique_key_partial_update",
+        help,
+        c"",
+        &PARTIAL_UPDATE,
+        GucContext::Userset,
+        flags,
+    );
+    let help = c"Makes a partial update of a key that does not exist an error.";
+    GucRegistry::define_bool_guc(c"enable_insert_strict", help, c"", &INSERT_STRICT, GucContext::Userset, flags);
     let help = c"Compacts doric tables in the background.";
     GucRegistry::define_bool_guc(c"doric.autocompact", help, c"", &AUTOCOMPACT, GucContext::Sighup, GucFlags::empty());
     let help = c"Sets the threads that a query or load may use; 0 means one per processor, up to 8.";
@@ -35,6 +50,14 @@ pub fn define() {
 
 pub fn vectorize() -> bool {
     VECTORIZE.get()
+}
+
+pub fn partial_update() -> bool {
+    PARTIAL_UPDATE.get()
+}
+
+pub fn insert_strict() -> bool {
+    INSERT_STRICT.get()
 }
 
 pub fn autocompact() -> bool {

@@ -1,6 +1,7 @@
 //! ALTER TABLE, and the other statements that rename or drop columns.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use doric_options::{Name, Options, Settings};
 use pgrx::pg_sys::{self, AlterTableType, Oid};
@@ -11,7 +12,15 @@ use crate::pg::node::{self, Node};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::{self, c_bytes, catalog};
 use crate::write::definition::{Definition, or_raise};
-use crate::write::rebuild::{check_merged_rows, rebuild};
+use crate::write::rebuild::{check_delete_column, check_merged_rows, rebuild};
+use crate::write::tombstones;
+
+const REWRITING: [AlterTableType::Type; 4] = [
+    AlterTableType::AT_AddColumn,
+    AlterTableType::AT_AlterColumnType,
+    AlterTableType::AT_SetLogged,
+    AlterTableType::AT_SetUnLogged,
+];
 
 thread_local! {
     /// For each ALTER TABLE in progress, the tables that it has rewritten.
@@ -50,6 +59,9 @@ struct Change {
     settings: Settings,
     /// How the rows are arranged before it, if the table is a doric one.
     before: Option<std::rc::Rc<Definition>>,
+    tombstones: Option<tombstones::Saved>,
+    /// The columns that a USING clause gives other values.
+    recomputed: Vec<Name>,
 }
 
 fn name(text: *const std::ffi::c_char) -> Name {
@@ -85,7 +97,23 @@ impl Change {
         }
         or_raise(Options::parse(&settings));
         let before = table.is_doric().then(|| Definition::if_valid(*table)).flatten();
-        (is_named || table.is_doric() || !settings.is_empty()).then_some(Self { table: oid, settings, before })
+        let may_rewrite =
+            commands.iter().any(|command| REWRITING.contains(&command.subtype) || is_option_change(command));
+        let tombstones =
+            before.as_ref().filter(|_| may_rewrite).and_then(|before| tombstones::Saved::of(*table, before));
+        let has_using = |command: &&&pg_sys::AlterTableCmd| {
+            let column = Node::at(command.def).and_then(Node::cast::<pg_sys::ColumnDef>);
+            command.subtype == AlterTableType::AT_AlterColumnType
+                && column.is_some_and(|own| !own.raw_default.is_null())
+        };
+        let recomputed = commands.iter().filter(has_using).map(|command| name(command.name)).collect();
+        (is_named || table.is_doric() || !settings.is_empty()).then_some(Self {
+            table: oid,
+            settings,
+            before,
+            tombstones,
+            recomputed,
+        })
     }
 
     fn finish(mut self, was_rewritten: bool, sets_options: bool) {
@@ -102,14 +130,38 @@ impl Change {
         if let Some(before) = self.before.as_ref().filter(|before| before.model.merges()) {
             after.refuse_invented_sums(*table, before);
         }
+        // Tombstones speak of one key, in one order of sequence values.
+        let meaning = |of: &Definition| {
+            let number = |&at: &usize| of.columns[at].number;
+            let key = of.key.iter().map(number).collect::<BTreeSet<_>>();
+            (key, of.sequence.as_ref().map(number), of.deletion.as_ref().map(number))
+        };
+        let before = self.before.as_deref();
+        let keeps_tombstones = before.is_some_and(|before| meaning(before) == meaning(&after));
         if was_rewritten {
             check_merged_rows(*table, &after);
-        } else if self.before.as_ref().is_none_or(|before| !before.has_arrangement_of(&after)) {
+        } else if before.is_none_or(|before| !before.has_arrangement_of(&after)) {
             // SAFETY: the table is open. It raises an error if a query of this session is still reading it.
             unsafe { pg_sys::CheckTableNotInUse(table.raw(), c"ALTER TABLE".as_ptr()) };
             rebuild(*table);
-        } else if self.before.is_some_and(|before| before.layout.buckets != after.layout.buckets) {
-            crate::workers::look_at(*table);
+        } else if let Some(before) = before {
+            if keeps_tombstones {
+                self.tombstones = None;
+            } else if before.tombstone_field().is_some() {
+                tombstones::delete_before(*table, i64::MAX);
+            }
+            if let Some(flag) = after.deletion.filter(|_| meaning(before).2 != meaning(&after).2) {
+                check_delete_column(*table, &after, flag);
+            }
+            if before.layout.buckets != after.layout.buckets {
+                crate::workers::look_at(*table);
+            }
+        }
+        if let Some(saved) = self.tombstones
+            && !(keeps_tombstones && saved.restore(*table, |column| self.recomputed.contains(&column.name)))
+        {
+            let message = format!("table \"{}\" has forgotten its deleted keys", table.name());
+            pg::error::inform(pg_sys::NOTICE, &message);
         }
     }
 }
@@ -131,7 +183,10 @@ pub fn table(statement: Node, run: &mut dyn FnMut(Node)) {
     let changes_options = commands.iter().any(|command| is_option_change(command));
     let is_table = [pg_sys::ObjectType::OBJECT_TABLE, pg_sys::ObjectType::OBJECT_MATVIEW].contains(&alter.objtype);
     if !is_table
-        || !(changes_columns || changes_options || has(&[AlterTableType::AT_SetAccessMethod, AlterTableType::AT_AddOf]))
+        || !(changes_columns
+            || changes_options
+            || has(&REWRITING)
+            || has(&[AlterTableType::AT_SetAccessMethod, AlterTableType::AT_AddOf]))
     {
         while_altering(|| run(statement));
         return check_attached(&commands);

@@ -34,7 +34,9 @@ pub fn table(table: Relation) {
     let options = or_raise(Options::parse(&settings));
     for ancestor in table.ancestors() {
         let above = or_raise(Options::parse(&reloptions::stored(ancestor)));
-        let model = |of: &Options| (of.model, of.key.clone(), of.aggregates.clone(), of.sequence_column.clone());
+        let model = |of: &Options| {
+            (of.model, of.key.clone(), of.aggregates.clone(), of.sequence_column.clone(), of.delete_column.clone())
+        };
         if (above.model.merges() || (options.model.merges() && !above.key.is_empty()))
             && model(&above) != model(&options)
         {

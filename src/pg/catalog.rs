@@ -193,6 +193,19 @@ pub fn has_row_security(table: Oid, user: Oid) -> bool {
     unsafe { pg_sys::check_enable_rls(table, user, true) == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32 }
 }
 
+pub fn table_name(table: Oid) -> String {
+    // SAFETY: a catalog look-up, of a table that the caller has locked.
+    unsafe { super::c_text(pg_sys::get_rel_name(table)) }
+}
+
+pub fn may_insert_some_column(table: Oid) -> bool {
+    let (user, any) = (super::current_user(), pg_sys::AclMaskHow::ACLMASK_ANY);
+    // SAFETY: a catalog look-up.
+    has_table_privilege(table, user, pg_sys::ACL_INSERT)
+        || unsafe { pg_sys::pg_attribute_aclcheck_all(table, user, pg_sys::ACL_INSERT.into(), any) }
+            == pg_sys::AclResult::ACLCHECK_OK
+}
+
 /// Whether the user may SELECT all rows of a table. False if it has been dropped.
 pub fn may_read(table: Oid) -> bool {
     let mut is_missing = false;

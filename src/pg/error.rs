@@ -83,3 +83,30 @@ pub fn unique_violation(
 pub fn serialization_failure(cause: &str) -> ! {
     report(Code::ERRCODE_T_R_SERIALIZATION_FAILURE, format!("could not serialize access due to {cause}")).raise()
 }
+
+/// Runs `work` with `describe` among the callbacks that give messages their CONTEXT. The caller is inside a guard.
+#[inline]
+pub fn with_callback<R>(describe: &dyn Fn(), work: impl FnOnce() -> R) -> R {
+    unsafe extern "C-unwind" fn call(describe: *mut std::ffi::c_void) {
+        // SAFETY: the argument is the function that `with_callback` has borrowed.
+        unsafe { (*describe.cast::<&dyn Fn()>())() }
+    }
+    // SAFETY: the callback is removed before this frame ends. After an error, the guard resets the stack.
+    unsafe {
+        let (previous, arg) = (pg_sys::error_context_stack, (&raw const describe).cast_mut().cast());
+        let mut entry = pg_sys::ErrorContextCallback { previous, callback: Some(call), arg };
+        pg_sys::error_context_stack = &raw mut entry;
+        let result = work();
+        pg_sys::error_context_stack = previous;
+        result
+    }
+}
+
+/// Gives PostgreSQL's errors from `work` a line of CONTEXT, in the server's encoding.
+pub fn in_context<R>(line: &dyn Fn() -> Vec<u8>, work: impl FnOnce() -> R) -> R {
+    unsafe extern "C-unwind" {
+        fn errcontext_msg(format: *const std::ffi::c_char, ...) -> i32;
+    }
+    // SAFETY: it is called while a message is being made, with one string for the format.
+    with_callback(&|| _ = unsafe { errcontext_msg(c"%s".as_ptr(), super::c_string(line())) }, work)
+}

@@ -26,7 +26,7 @@ macro_rules! tagged {
 tagged! {
     Aggref = T_Aggref, AlterTableStmt = T_AlterTableStmt, BoolExpr = T_BoolExpr, BooleanTest = T_BooleanTest,
     CaseExpr = T_CaseExpr, CaseTestExpr = T_CaseTestExpr, CoalesceExpr = T_CoalesceExpr, Const = T_Const,
-    CopyStmt = T_CopyStmt, CreateStmt = T_CreateStmt,
+    ColumnDef = T_ColumnDef, CopyStmt = T_CopyStmt, CreateStmt = T_CreateStmt,
     CreateForeignTableStmt = T_CreateForeignTableStmt, CreateTableAsStmt = T_CreateTableAsStmt,
     CustomPath = T_CustomPath, CustomScan = T_CustomScan, CustomScanState = T_CustomScanState,
     ExplainStmt = T_ExplainStmt, FuncExpr = T_FuncExpr, GroupingFunc = T_GroupingFunc, IndexStmt = T_IndexStmt, List = T_List, ModifyTable = T_ModifyTable,
@@ -107,6 +107,12 @@ pub fn column_set(numbers: impl IntoIterator<Item = i32>) -> *mut pg_sys::Bitmap
     let offset = pg_sys::FirstLowInvalidHeapAttributeNumber;
     // SAFETY: each step adds to a set that this fold owns.
     numbers.into_iter().fold(null_mut(), |set, number| unsafe { pg_sys::bms_add_member(set, number - offset) })
+}
+
+pub fn set_members(set: *const pg_sys::Bitmapset) -> impl Iterator<Item = i32> {
+    // SAFETY: the module's invariant.
+    let after = move |member: &i32| Some(unsafe { pg_sys::bms_next_member(set, *member) }).filter(|&next| next >= 0);
+    std::iter::successors(after(&-1), after)
 }
 
 pub fn set_contains(set: *const pg_sys::Bitmapset, member: i32) -> bool {

@@ -152,6 +152,26 @@ impl Relation {
     }
 
     /// Its indexes, opened.
+    /// Autovacuum and automatic ANALYZE go by these counts.
+    pub fn count_changes(self, [inserted, updated, deleted]: [usize; 3]) {
+        // SAFETY: the relation is open. The first call makes this subtransaction's counts, if any are kept.
+        unsafe {
+            pg_sys::pgstat_count_heap_insert(self.raw(), inserted as i64);
+            if let Some(own) = (*self.raw()).pgstat_info.as_ref().and_then(|status| status.trans.as_mut()) {
+                own.tuples_updated += updated as i64;
+                own.tuples_deleted += deleted as i64;
+            }
+        }
+    }
+
+    pub fn has_insert_rule(self) -> bool {
+        // SAFETY: the relation is open, and its rules are as many as it says.
+        unsafe {
+            let Some(all) = (*self.raw()).rd_rules.as_ref() else { return false };
+            (0..all.numLocks as usize).any(|at| (**all.rules.add(at)).event == pg_sys::CmdType::CMD_INSERT)
+        }
+    }
+
     pub fn indexes(self, lock: Lock) -> Vec<OpenRelation> {
         // SAFETY: the relation is open, and the result is our own copy of a list of OIDs.
         let indexes = unsafe {
@@ -227,6 +247,11 @@ impl Column<'_> {
     pub fn name(self) -> Name {
         // SAFETY: a name ends with a zero byte.
         Name(unsafe { c_bytes(self.0.attname.data.as_ptr()) }.to_vec())
+    }
+
+    pub fn has_name(self, name: &Name) -> bool {
+        // SAFETY: a name ends with a zero byte.
+        name.0 == unsafe { c_bytes(self.0.attname.data.as_ptr()) }
     }
 
     pub fn data_type(self) -> Type {

@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 /// Declares server functions, each behind the guard that turns its errors into panics.
 macro_rules! server_functions {
     ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
-        #[allow(non_snake_case, clippy::missing_safety_doc)]
+        #[allow(non_snake_case, clippy::missing_safety_doc, clippy::too_many_arguments)]
         pub unsafe fn $name($($argument: $type),*) $(-> $result)? {
             unsafe extern "C-unwind" {
                 fn $name($($argument: $type),*) $(-> $result)?;
@@ -44,6 +44,9 @@ server_functions! {
     fn geqo(root: *mut pg_sys::PlannerInfo, count: c_int, inputs: *mut pg_sys::List) -> *mut pg_sys::RelOptInfo;
     fn ExecFindMatchingSubPlans(pruning: *mut pg_sys::PartitionPruneState, is_initial: bool,
         tables: *mut *mut pg_sys::Bitmapset) -> *mut pg_sys::Bitmapset;
+    fn json_populate_type(json: pg_sys::Datum, json_type: pg_sys::Oid, target: pg_sys::Oid, modifier: i32,
+        cache: *mut *mut c_void, memory: pg_sys::MemoryContext, is_null: *mut bool, unquotes: bool,
+        errors: *mut pg_sys::Node) -> pg_sys::Datum;
     fn datumCopy(datum: pg_sys::Datum, by_value: bool, length: c_int) -> pg_sys::Datum;
     fn ReceiveCopyBegin(state: *mut CopyState);
     fn pq_startmsgread();
@@ -293,6 +296,28 @@ pub unsafe fn set_updated_columns(
     let own = super::node::pointers::<pg_sys::RTEPermissionInfo>(permissions)[entry.perminfoindex as usize - 1];
     // SAFETY: the caller's promise.
     unsafe { (*own).updatedCols = columns };
+}
+
+/// The columns that an INSERT names.
+pub fn inserted_columns(
+    statement: &pg_sys::PlannedStmt,
+    entry: &pg_sys::RangeTblEntry,
+) -> Option<*mut pg_sys::Bitmapset> {
+    let permissions = super::node::items::<pg_sys::RTEPermissionInfo>(statement.permInfos);
+    Some(permissions.get((entry.perminfoindex as usize).checked_sub(1)?)?.insertedCols)
+}
+
+/// As [`set_updated_columns`], for one execution of a plan.
+///
+/// # Safety
+/// `index` is that of a table in the state's range table.
+pub unsafe fn set_updated_columns_for_now(estate: *mut pg_sys::EState, index: u32, columns: *mut pg_sys::Bitmapset) {
+    // SAFETY: the caller's promise. The plan's own list stays as it is.
+    unsafe {
+        (*estate).es_rteperminfos = pg_sys::copyObjectImpl((*estate).es_rteperminfos.cast()).cast();
+        let entry = super::node::items((*estate).es_range_table)[index as usize - 1];
+        set_updated_columns((*estate).es_rteperminfos, entry, columns);
+    }
 }
 
 /// Gives an executor state the range table of a COPY, whose one table is its target.

@@ -132,7 +132,9 @@ impl Lookup {
         let is_unique =
             definition.hashed.is_empty() && !(transaction::keeps_one_snapshot() && directory.has_been_written());
         serializable::reading_key(table, || key::stored_hash(&probes.keys, 0), &snapshot);
-        Some(Reader::new(directory, &snapshot).find_key(&definition.order_fields, &probes, 0, is_unique))
+        let mut rows = Reader::new(directory, &snapshot).find_key(&definition.order_fields, &probes, 0, is_unique);
+        rows.retain(|row| !row.is_tombstone(directory.store));
+        Some(rows)
     }
 
     unsafe fn next(&mut self, scan: &pg_sys::ScanState) -> *mut pg_sys::TupleTableSlot {

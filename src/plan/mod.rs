@@ -6,7 +6,7 @@
 pub mod batches;
 mod compile;
 mod costs;
-mod errors;
+pub mod errors;
 mod execution;
 mod explain;
 mod links;

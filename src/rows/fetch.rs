@@ -57,7 +57,9 @@ fn in_reader(reader: &Reader, id: u64, origin: Origin) -> Found {
     let mut ender = reader.ender(id);
     if ender.is_none() {
         if let Some(row) = reader.find_id(id) {
-            return Found::Row(row);
+            // No index has an entry for a tombstone.
+            let is_hidden = origin == Origin::Elsewhere && row.is_tombstone(directory.store);
+            return if is_hidden { Found::Unseen } else { Found::Row(row) };
         }
         // A row that the latest state lacks, and that nobody is writing, has been folded away or rolled back.
         let is_gone = origin == Origin::Index

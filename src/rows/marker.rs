@@ -55,7 +55,7 @@ pub struct Pending {
 #[derive(Default)]
 struct Window {
     /// The rows that had a mark when the window's counter had this count.
-    known: Option<(u64, Mask)>,
+    known: Option<(u64, Rc<Mask>)>,
     asked: u32,
 }
 
@@ -143,6 +143,35 @@ impl Marker {
         }
     }
 
+    /// The rows of a window that have a mark.
+    fn marked_in(&mut self, directory: &Directory, window: u64) -> Rc<Mask> {
+        let count = directory.spot(Topic::Window(window)).count();
+        if let Some((_, known)) =
+            self.windows.get(&window).and_then(|own| own.known.as_ref()).filter(|own| own.0 == count)
+        {
+            return known.clone();
+        }
+        let mut marked = Mask::repeat(false, WINDOW as usize);
+        self.read(directory, window, None, |id, _| marked.set((id % WINDOW) as usize, true));
+        let marked = Rc::new(marked);
+        self.windows.insert(window, Window { known: Some((count, marked.clone())), asked: 0 });
+        marked
+    }
+
+    /// The places among `ids` of the rows that need judging. As for [`Self::holds`], that may change at once.
+    pub fn may_be_held(&mut self, directory: &Directory, ids: impl ExactSizeIterator<Item = u64>) -> Vec<usize> {
+        if ids.len() <= ROWS_BEFORE_WINDOW as usize || claims::are_on(directory.store.table.oid()) {
+            return (0..ids.len()).collect();
+        }
+        let mut last: Option<(u64, Rc<Mask>)> = None;
+        let mut is_marked = |id: u64| {
+            let window = id / WINDOW;
+            last.take_if(|last| last.0 != window);
+            last.get_or_insert_with(|| (window, self.marked_in(directory, window))).1[(id % WINDOW) as usize]
+        };
+        ids.enumerate().filter(|own| is_marked(own.1)).map(|own| own.0).collect()
+    }
+
     /// Without the window's lock, the answer may be out of date at once.
     pub fn holds(&mut self, directory: &Directory, id: u64) -> Vec<Hold> {
         let (mut holds, window) = (Vec::new(), id / WINDOW);
@@ -156,10 +185,7 @@ impl Marker {
             own.known.as_ref().filter(|known| known.0 == count).map(|known| known.1[(id % WINDOW) as usize]);
         own.asked += u32::from(is_marked.is_none());
         if own.asked > ROWS_BEFORE_WINDOW {
-            let mut marked = Mask::repeat(false, WINDOW as usize);
-            self.read(directory, window, None, |id, _| marked.set((id % WINDOW) as usize, true));
-            is_marked = Some(marked[(id % WINDOW) as usize]);
-            self.windows.insert(window, Window { known: Some((count, marked)), asked: 0 });
+            is_marked = Some(self.marked_in(directory, window)[(id % WINDOW) as usize]);
         }
         if is_marked != Some(false) {
             self.read(directory, window, Some(id), |_, hold| holds.push(hold));
@@ -194,6 +220,7 @@ impl Marker {
         let Some(window) = rows.first().map(|row| row.place.id / WINDOW) else { return };
         let known = self.windows.get_mut(&window).and_then(|own| own.known.as_mut());
         let known = known.map(|(count, marked)| {
+            let marked = Rc::make_mut(marked);
             rows.iter().for_each(|row| marked.set((row.place.id % WINDOW) as usize, true));
             count
         });
@@ -256,7 +283,7 @@ impl Marker {
         })
     }
 
-    /// Runs `keeps` on each row under its window's lock, and writes the marks of those that it keeps.
+    /// Writes marks under their windows' locks. For a row that may have a hold, `keeps` says which mark, if any.
     fn write_all(
         &mut self,
         directory: &Directory,
@@ -264,13 +291,20 @@ impl Marker {
         rows: &[RowChange],
         mut keeps: impl FnMut(&mut Self, usize) -> Option<RowChange>,
     ) {
-        let (mut order, window) = ((0..rows.len()).collect::<Vec<_>>(), |at: &usize| rows[*at].place.id / WINDOW);
-        order.sort_unstable_by_key(window);
+        let mut order: Vec<u64> = (0..).zip(rows).map(|(at, row)| (row.place.id / WINDOW) << 32 | at).collect();
+        // It is mostly a few ascending runs, which a stable sort merges.
+        order.sort();
         directory.open_now();
-        for indexes in order.chunk_by(|a, b| window(a) == window(b)) {
+        for own in order.chunk_by(|a, b| a >> 32 == b >> 32) {
             crate::pg::check_for_interrupts();
-            directory.spot(Topic::Window(window(&indexes[0]))).locked(|| {
-                let kept = indexes.iter().filter_map(|&at| keeps(self, at)).collect();
+            let indexes = own.iter().map(|&own| own as u32 as usize);
+            directory.spot(Topic::Window(own[0] >> 32)).locked(|| {
+                let mut held =
+                    self.may_be_held(directory, indexes.clone().map(|at| rows[at].place.id)).into_iter().peekable();
+                let mut kept = Vec::with_capacity(own.len());
+                for (place, at) in indexes.enumerate() {
+                    kept.extend(if held.next_if_eq(&place).is_some() { keeps(self, at) } else { Some(rows[at]) });
+                }
                 self.write(directory, stamp, kept);
             });
         }

@@ -49,6 +49,12 @@ fn probe_sequence(id: u64) -> impl Iterator<Item = usize> {
     (first..).map(|slot| slot % SLOTS)
 }
 
+/// Whether any session has claims on a table. They are added under the lock of their row's window.
+pub fn are_on(table: Oid) -> bool {
+    let name = name_of(table);
+    memory().claims.tables.iter().any(|own| own.load(SeqCst) == name)
+}
+
 /// Visits every claim on a row, this session's included.
 pub fn on_row(table: Oid, id: u64, mut visit: impl FnMut(Claim)) {
     let (pool, name) = (&memory().claims, name_of(table));

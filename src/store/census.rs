@@ -12,7 +12,7 @@ use doric_columns::{Batch, Field, Part, PartReader, Rows, Vector};
 use pgrx::pg_sys::TransactionId;
 use roaring::RoaringTreemap;
 
-use super::{Directory, Location, Tuple};
+use super::{Directory, Location, Tuple, tombstones};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::transaction::{self, Standing};
 
@@ -34,18 +34,23 @@ impl Directory {
             change.inspect(|change| ended.extend(change.mark.ids.iter()));
         });
 
+        let fields = &[fields, &[Field::TOMBSTONE]].concat();
         let mut read = |reader: &PartReader, rows: usize, segment: Option<u64>| {
             let (ids, masked) = (reader.row_ids(&Rows::Range(0..rows))?, segment.and_then(|own| masks.0.get(&own)));
+            let tombstones = tombstones::among(reader, fields.len() - 1, rows)?;
             let is_kept = |position: &u32| {
                 let id = ids[*position as usize].cast_unsigned();
-                masked.is_none_or(|masked| !masked.contains(*position)) && !ended.contains(id) && wanted(id)
+                masked.is_none_or(|masked| !masked.contains(*position))
+                    && !tombstones[*position as usize]
+                    && !ended.contains(id)
+                    && wanted(id)
             };
             let positions: Vec<u32> = (0..rows as u32).filter(is_kept).collect();
             if positions.is_empty() {
                 return Ok(None);
             }
             let mut batch = reader.batch(&Rows::of_positions(&positions))?;
-            batch.columns.push(Vector::from_ints(ids, None).take(&positions));
+            batch.columns[fields.len() - 1] = Vector::from_ints(ids, None).take(&positions);
             Ok(Some(batch))
         };
         self.for_each(&Snapshot::any(), |tuple| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use doric_columns::directory::{Entry, Mark, SegmentEntry};
 use doric_columns::mask::{self, Mask};
-use doric_columns::small_run::{SmallRun, SmallRuns};
+use doric_columns::small_run::{self, SmallRun, SmallRuns};
 use doric_columns::{Batch, Error, Field, Part, PartReader, Rows, Vector, simd};
 use doric_exec::{Outline, Table};
 use foldhash::HashMap;
@@ -35,6 +35,7 @@ pub struct SmallTuple {
     bytes: usize,
     /// Where its content is among the copies.
     copy: Option<usize>,
+    pub(super) may_have_tombstones: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -118,6 +119,13 @@ impl StoredPart {
         mask::positions_in(live.as_raw_slice())
     }
 
+    pub(super) fn delete_all(&mut self, rows: Arc<Mask>) {
+        match &mut self.deleted {
+            Some(deleted) => simd::update(Arc::make_mut(deleted).as_raw_mut_slice(), rows.as_raw_slice(), |a, b| a | b),
+            None => self.deleted = Some(rows),
+        }
+    }
+
     fn delete(&mut self, position: usize) {
         let rows = self.rows;
         Arc::make_mut(self.deleted.get_or_insert_with(|| Arc::new(Mask::repeat(false, rows)))).set(position, true);
@@ -132,7 +140,8 @@ impl Collector {
                 let (first_id, rows, bytes) = (run.first_id, run.rows as usize, run.content.len());
                 let copy = Some(self.copies.len()).filter(|&used| used < COPIED_BYTES);
                 copy.inspect(|_| self.copies.extend_from_slice(run.content));
-                self.small.push(SmallTuple { tid: tuple.tid(), first_id, rows, bytes, copy });
+                let may_have_tombstones = small_run::may_have_tombstones(run.content);
+                self.small.push(SmallTuple { tid: tuple.tid(), first_id, rows, bytes, copy, may_have_tombstones });
             }
             entry => self.marks.extend(entry.into_change().filter(|own| own.act.ends_row()).map(|own| own.mark)),
         }
@@ -183,8 +192,10 @@ impl Collector {
 }
 
 impl Contents {
+    /// The rows that readers see.
     pub fn load(store: Store, snapshot: &Snapshot) -> Self {
-        Reader::new(&Directory::open(store, Lock::Read), snapshot).contents()
+        let contents = Reader::new(&Directory::open(store, Lock::Read), snapshot).contents();
+        if super::tombstones::are_dumped() { contents } else { contents.without_tombstones() }
     }
 
     /// What a query sees. Its start must have flushed the table's buffered rows.
@@ -197,14 +208,8 @@ impl Contents {
     /// Adds the deletions that compaction has folded, for the parts that will be read.
     pub fn with_masks(mut self, view: &View, is_read: impl Fn(usize) -> bool) -> Self {
         for (_, part) in self.parts.iter_mut().enumerate().filter(|own| is_read(own.0)) {
-            let Some(folded) = part.segment().and_then(|entry| view.mask(self.store, entry)) else { continue };
-            match &mut part.deleted {
-                Some(deleted) => {
-                    simd::update(Arc::make_mut(deleted).as_raw_mut_slice(), folded.as_raw_slice(), |own, folded| {
-                        own | folded
-                    });
-                }
-                None => part.deleted = Some(folded),
+            if let Some(folded) = part.segment().and_then(|entry| view.mask(self.store, entry)) {
+                part.delete_all(folded);
             }
         }
         self

@@ -23,6 +23,7 @@ pub mod sampling;
 mod segments;
 mod space;
 pub mod tid;
+mod tombstones;
 mod tuple;
 pub mod vacuum_full;
 pub mod view;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use doric_columns::directory::SegmentEntry;
 use doric_columns::segment::Header;
-use doric_columns::{Chunks, Error, Field, Part, PartReader};
+use doric_columns::{Chunks, ColumnId, Error, Field, Part, PartReader};
 use foldhash::HashMap;
 
 use super::pages::{FewPages, Returns, SegmentPages, SoundBuffers};
@@ -109,7 +109,9 @@ impl Store {
         let known = CHUNKS.with_borrow(|chunks| chunks.get(entry.address.id)).unwrap_or_else(|| {
             let (header, buffers) = self.header_and_buffers(entry);
             let ids = header.row_ids.as_ref().map_or(0, |_| BYTES_PER_ID * header.rows as usize);
-            let bytes = header.columns.len() * CHUNK_BYTES + ids;
+            // Beside whole rows, hardly any column but the key is read.
+            let columns = header.column(ColumnId::WHOLE_ROW).map_or(header.columns.len(), |_| header.order.len() + 8);
+            let bytes = columns * CHUNK_BYTES + ids;
             let known = Rc::new(Parsed { header, chunks: Chunks::default(), buffers });
             CHUNKS.with_borrow_mut(|chunks| chunks.put(entry.address.id, known, bytes))
         });

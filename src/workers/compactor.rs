@@ -105,6 +105,10 @@ fn tend(table: Oid) -> Result<Option<i64>, Obstacle> {
         compact(table, Some(Phase::Merging), |compaction| has_merged = compaction.merge_step())?;
     }
     let merging_time = pg::now() - start;
+    with_table(table, |store| {
+        crate::write::tombstones::delete_expired(store.table);
+        Ok(())
+    })?;
     if compact(table, Some(Phase::Folding), |compaction| compaction.seal())?.0.is_some() {
         process::pause(GRACE);
     }

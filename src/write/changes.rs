@@ -107,7 +107,7 @@ impl Writer {
     fn watched_key(&self, directory: &Directory, id: u64) -> Option<u64> {
         let is_watched = self.definition.model.merges() && pg::transaction::is_serializable();
         let old = is_watched.then(|| fetch::any_values(directory.store, id, || directory))??;
-        let row = self.definition.with_hashes(old.batch.slice(old.row..old.row + 1));
+        let row = self.definition.with_hidden_columns(old.batch.slice(old.row..old.row + 1));
         Some(key::stored_hash(&self.definition.layout.keys(&row), 0))
     }
 
@@ -150,6 +150,7 @@ impl Writer {
     pub fn update(&mut self, directory: &Directory, id: u64, slot: Slot, patience: Patience) -> Updated {
         let (store, definition) = (directory.store, self.definition.clone());
         self.admit(store.table);
+        definition.refuse_deleted_slot(store.table, slot);
         let old = fetch::any_values(store, id, || directory).unwrap_or_else(|| store.lost_row(id));
         let referable = self.changes.referable.take().unwrap_or_else(|| self.referable_columns(store.table));
         let differs = |&at: &usize| {
@@ -185,7 +186,7 @@ impl Writer {
     /// Writes a row at once. With `is_new_key`, a live row with its key is an error.
     fn write_one(&self, directory: &Directory, slot: Slot, id: u64, is_new_key: bool) {
         let (definition, stamp) = (&*self.definition, directory.stamp(self.command));
-        let row = definition.batch_of(&[slot]);
+        let row = definition.batch_of(slot);
         let hash = definition.model.merges().then(|| key::stored_hash(&definition.layout.keys(&row), 0));
         match hash {
             Some(_) if is_new_key => keys::take_new(directory, definition, &self.request, stamp, &row, id),
@@ -199,6 +200,7 @@ impl Writer {
     /// Inserts a row at once, without merging, and returns its id.
     pub fn insert_new(&mut self, table: Relation, slot: Slot) -> u64 {
         self.admit(table);
+        self.definition.refuse_deleted_slot(table, slot);
         if self.definition.model.merges() {
             self.flush();
         }
@@ -213,7 +215,7 @@ impl Writer {
     pub(super) fn flush_changes(&mut self) {
         let Some(mut batch) = self.changes.batch.take_if(|batch| batch.lent_to.is_none()) else { return };
         let definition = self.definition.clone();
-        let rows = batch.written.take().unwrap_or_else(|| definition.with_hashes(batch.successors.take()));
+        let rows = batch.written.take().unwrap_or_else(|| definition.with_hidden_columns(batch.successors.take()));
         self.changes.batch = Some(Claimed { written: Some(rows.clone()), ..batch });
         self.with_directory(|writer, directory| {
             let Changes { batch: Some(batch), marker: Some(marker), .. } = &mut writer.changes else { return };

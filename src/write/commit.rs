@@ -4,6 +4,7 @@
 //! to have no rival. A published row that has lost is deleted at once, before anyone is waited for.
 
 use doric_columns::directory::{Act, Entry, Mode, Place, RowChange};
+use doric_columns::fate::Fate;
 use doric_columns::key;
 use doric_columns::segment::Encoded;
 use foldhash::{HashMap, HashSet};
@@ -46,8 +47,8 @@ impl Commit<'_> {
         };
     }
 
-    /// Returns whether each of the merged rows was stored, and how many of those replaced one.
-    pub fn write_merged(&self, form: &Form, merged: &mut Merged) -> (Vec<bool>, usize) {
+    /// Returns whether each of the merged rows was stored. The writes that were not made are left `Unchanged`.
+    pub fn write_merged(&self, form: &Form, merged: &mut Merged) -> Vec<bool> {
         let (table, mut is_stored) = (self.directory.store.table, vec![true; merged.rows.rows]);
         let mut marker = Marker::new(merged.since.clone());
         match form {
@@ -66,27 +67,29 @@ impl Commit<'_> {
                 marker.write_claimed(self.directory, self.stamp, &lost);
             }),
         }
-        let won = merged.writes.iter().filter(|write| write.row.is_some_and(|row| is_stored[row as usize]));
-        let replaced = won.clone().filter_map(|write| Some(write.stored?.id));
-        let hashes = won.map(|write| key::stored_hash(&merged.probes.keys, write.probe as usize));
-        serializable::wrote(table, replaced.clone(), hashes);
-        let replaced = replaced.count();
-        (is_stored, replaced)
+        let won = merged.writes.iter().filter(|write| write.fate != Fate::Unchanged);
+        let hashes = won.clone().map(|write| key::stored_hash(&merged.probes.keys, write.probe as usize));
+        serializable::wrote(table, won.filter_map(|write| Some(write.stored?.id)), hashes);
+        is_stored
     }
 
     /// The mark on a key's stored row, if it has one.
     fn change(&self, write: &KeyWrite) -> Option<RowChange> {
-        let successor = write.row.map(|row| self.first_id + u64::from(row));
-        Some(RowChange {
-            place: write.stored?,
-            act: successor.map_or(Act::Lock(Mode::NoKeyUpdate), |_| REPLACE),
-            successor,
-        })
+        let (act, successor) = match write.fate {
+            Fate::Unchanged => (Act::Lock(Mode::NoKeyUpdate), None),
+            Fate::Lives if write.was_live => (REPLACE, write.row.map(|row| self.first_id + u64::from(row))),
+            _ => (Act::Delete, None),
+        };
+        Some(RowChange { place: write.stored?, act, successor })
     }
 
     fn mark_stored_rows(&self, marker: &mut Marker, merged: &mut Merged, is_stored: &mut [bool]) {
-        let changes = merged.writes.iter().enumerate().filter_map(|(at, write)| Some((at, self.change(write)?)));
-        let (writes, changes): (Vec<usize>, Vec<RowChange>) = changes.unzip();
+        let (mut writes, mut changes) =
+            (Vec::with_capacity(merged.writes.len()), Vec::with_capacity(merged.writes.len()));
+        for (at, change) in merged.writes.iter().enumerate().filter_map(|(at, write)| Some((at, self.change(write)?))) {
+            writes.push(at);
+            changes.push(change);
+        }
         for (refused, blocker) in marker.try_all(self.directory, self.stamp, &changes) {
             merged.defer(writes[refused], blocker, is_stored);
         }
@@ -113,6 +116,7 @@ impl Commit<'_> {
                     Verdict::Wait { xid, .. } => Err(Some(xid)),
                     Verdict::Ended(_) => Err(None),
                 },
+                None if id.is_none() => Ok(()),
                 None => {
                     let redeem = |(ticket, id): (&Ticket, u64)| {
                         let own = own_keys.entry(self.directory.spot(Topic::Key(ticket.hash))).or_default();

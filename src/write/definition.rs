@@ -26,6 +26,9 @@ const SUMMABLE: [pg_sys::Oid; 8] = [
     pg_sys::INTERVALOID,
 ];
 
+const DAY: i64 = 86_400_000_000;
+const DEFAULT_RETENTION: i64 = 7 * DAY;
+
 #[derive(Debug, Clone)]
 pub struct StoredColumn {
     pub name: Name,
@@ -39,14 +42,17 @@ pub struct StoredColumn {
 #[derive(Debug, Clone)]
 pub struct Definition {
     pub model: Model,
-    /// The fields are `columns`, then the hash of each of `hashed`.
+    /// The fields are `columns`, then the hash of each of `hashed`, then the tombstones' if it has those.
     pub layout: Arc<Layout>,
     pub columns: Vec<StoredColumn>,
-    /// These three are indexes into `columns`.
+    /// These four are indexes into `columns`.
     pub key: Vec<usize>,
     /// The key columns whose equal values can differ in bytes, ascending. Their hashes stand for them in the order.
     pub hashed: Vec<usize>,
     pub sequence: Option<usize>,
+    pub deletion: Option<usize>,
+    /// For how many microseconds a deletion is remembered, if it is.
+    retention: Option<i64>,
     /// The fields that rows are sorted by.
     pub order_fields: Vec<Field>,
     /// How each small run starts.
@@ -60,10 +66,24 @@ pub fn or_raise<T>(result: Result<T, Problem>) -> T {
             Class::InvalidValue => Code::ERRCODE_INVALID_PARAMETER_VALUE,
             Class::InvalidDefinition => Code::ERRCODE_INVALID_TABLE_DEFINITION,
             Class::UndefinedColumn => Code::ERRCODE_UNDEFINED_COLUMN,
-            Class::NotSupported => Code::ERRCODE_FEATURE_NOT_SUPPORTED,
         };
         report(code, message).hint(hint).raise()
     })
+}
+
+/// Reads `tombstone_retention`. A month has 30 days.
+fn microseconds(interval: &[u8]) -> i64 {
+    let (mut input, mut parameter) = Default::default();
+    // SAFETY: the input function returns an interval, or raises an error.
+    let pg_sys::Interval { time, day, month } = unsafe {
+        pg_sys::getTypeInputInfo(pg_sys::INTERVALOID, &raw mut input, &raw mut parameter);
+        *pg_sys::OidInputFunctionCall(input, crate::pg::c_string(interval), parameter, -1).cast_mut_ptr()
+    };
+    let length = (i64::from(month) * 30 + i64::from(day)).saturating_mul(DAY).saturating_add(time);
+    if length < 0 {
+        report(Code::ERRCODE_INVALID_PARAMETER_VALUE, "option \"tombstone_retention\" must not be negative").raise();
+    }
+    length
 }
 
 impl StoredColumn {
@@ -78,7 +98,7 @@ impl StoredColumn {
         }
     }
 
-    fn needs_hash(&self) -> bool {
+    pub(super) fn needs_hash(&self) -> bool {
         !matches!(self.codec.kind, Kind::Decimal { .. }) && !self.data_type.equals_by_bytes()
     }
 }
@@ -127,9 +147,13 @@ impl Definition {
             let function =
                 (!options.key.contains(&name)).then(|| options.aggregate_of(&name).unwrap_or(Function::Replace));
             let stored = StoredColumn { name, number: column.number(), data_type: column.data_type(), codec, function };
+            let is_flag = options.delete_column.as_ref() == Some(&stored.name);
             let is_special = function.is_none() || options.sequence_column.as_ref() == Some(&stored.name);
+            if is_flag && stored.data_type.base().oid != pg_sys::BOOLOID {
+                stored.unsuitable("a delete column", "is boolean");
+            }
             if (crate::pg::version::is_virtual(column.0) && is_special)
-                || (column.0.attgenerated != 0 && model == Model::Aggregate && !is_special)
+                || (column.0.attgenerated != 0 && (is_flag || model == Model::Aggregate && !is_special))
             {
                 unsupported(format!("generated column \"{}\" in this place of the table's model is", stored.name))
                     .raise();
@@ -160,20 +184,43 @@ impl Definition {
             }
             fields.push(Field { id: fields[column].id.hashed(), kind: Kind::Int, missing: Scalar::Null });
         }
+        let deletion = options.delete_column.as_ref().and_then(index_of);
+        let retention = sequence
+            .and(deletion)
+            .map(|_| options.tombstone_retention.as_deref().map_or(DEFAULT_RETENTION, microseconds));
+        fields.extend(retention.map(|_| Field::TOMBSTONE));
         let ordered_by = |column: &usize| hashed.binary_search(column).map_or(*column, |hash| columns.len() + hash);
         let buckets = Buckets {
             fields: options.distributed_by.iter().filter_map(index_of).collect(),
             count: options.bucket_count(),
         };
         let (order, buckets) = (key.iter().map(ordered_by).collect(), Some(buckets).filter(|own| own.count > 1));
-        let layout = Layout { order, fields, compression: options.compression, buckets };
+        let layout = Layout {
+            order,
+            fields,
+            compression: options.compression,
+            buckets,
+            stores_whole_rows: options.store_row_column,
+        };
         let (order_fields, description) = (layout.order_fields(), small_run::describe(&layout.fields));
         let filler =
             RefCell::new(SlotFiller::new(columns.iter().map(|column| (column.number as usize - 1, column.codec))));
-        Self { model, layout: Arc::new(layout), columns, key, hashed, sequence, order_fields, description, filler }
+        Self {
+            model,
+            layout: Arc::new(layout),
+            columns,
+            key,
+            hashed,
+            sequence,
+            deletion,
+            retention,
+            order_fields,
+            description,
+            filler,
+        }
     }
 
-    /// The fields of the table's columns, without the hashes.
+    /// The fields of the table's columns, without the hidden ones.
     pub fn own_fields(&self) -> &[Field] {
         &self.layout.fields[..self.columns.len()]
     }
@@ -200,11 +247,11 @@ impl Definition {
         bytes
     }
 
-    /// The rows of some slots, with their hashes.
-    pub fn batch_of(&self, slots: &[Slot]) -> Batch {
+    /// A slot's row, with its hidden columns.
+    pub fn batch_of(&self, slot: Slot) -> Batch {
         let mut batch = BatchBuilder::new(self.own_fields());
-        slots.iter().for_each(|&slot| _ = self.push(slot, &mut batch));
-        self.with_hashes(batch.finish())
+        self.push(slot, &mut batch);
+        self.with_hidden_columns(batch.finish())
     }
 
     /// Puts a row of a batch into a slot of the table's row type, until this is next called.
@@ -214,7 +261,58 @@ impl Definition {
 
     /// Whether the row that gets stored is always the one that was given.
     pub fn stores_rows_as_given(&self) -> bool {
-        self.model != Model::Aggregate && self.sequence.is_none()
+        self.model != Model::Aggregate && self.sequence.is_none() && self.deletion.is_none()
+    }
+
+    pub fn tombstone_field(&self) -> Option<usize> {
+        self.retention.map(|_| self.layout.fields.len() - 1)
+    }
+
+    /// The time before which tombstones have expired, if the table has any.
+    pub fn oldest_tombstone(&self) -> Option<i64> {
+        self.retention.map(|length| crate::pg::now().saturating_sub(length))
+    }
+
+    pub fn is_tombstone(&self, rows: &Batch, row: usize) -> bool {
+        self.tombstone_field().is_some_and(|at| !rows.columns[at].is_null(row))
+    }
+
+    /// A tombstone's other columns are NULL. A domain might refuse that when a dump is restored.
+    pub fn is_kept_in_tombstones(&self, at: usize) -> bool {
+        let StoredColumn { function, data_type, .. } = self.columns[at];
+        function.is_none()
+            || [self.sequence, self.deletion].contains(&Some(at))
+            || data_type.base().oid != data_type.oid
+    }
+
+    /// Raises an error if the delete column is true in one of `rows`, which are about to be stored, or have been.
+    pub fn refuse_deleted(&self, table: Relation, rows: &Batch) {
+        let is_deleted =
+            |row: usize, flag: usize| rows.columns[flag].get(row) == Value::Int(1) && !self.is_tombstone(rows, row);
+        if let Some(flag) = self.deletion.filter(|&flag| (0..rows.rows).any(|row| is_deleted(row, flag))) {
+            self.refuse_true(table, flag);
+        }
+    }
+
+    pub fn refuse_true(&self, table: Relation, flag: usize) -> ! {
+        let (column, table) = (&self.columns[flag].name, crate::pg::catalog::table_name(table.owner_oid()));
+        report(
+            Code::ERRCODE_CHECK_VIOLATION,
+            format!("delete column \"{column}\" cannot be true in a row of table \"{table}\""),
+        )
+        .hint("Use DELETE, or load the row with COPY or with INSERT without ON CONFLICT.")
+        .raise()
+    }
+
+    /// Whether a row has true in the delete column.
+    pub fn is_flagged(&self, slot: Slot) -> bool {
+        let is_true = |column: &StoredColumn| slot.with_value(column.number, column.codec, |own| own == Value::Int(1));
+        self.deletion.is_some_and(|flag| is_true(&self.columns[flag]))
+    }
+
+    /// As [`Self::refuse_deleted`], for a row in a slot.
+    pub fn refuse_deleted_slot(&self, table: Relation, slot: Slot) {
+        self.deletion.filter(|_| self.is_flagged(slot)).inspect(|&flag| self.refuse_true(table, flag));
     }
 
     /// Refuses a sum column that was added since `before` with a default other than zero: each key would count it

@@ -4,17 +4,19 @@
 use std::rc::Rc;
 
 use doric_columns::directory::{Act, Place, State};
+use doric_columns::fate::{Fate, Fates};
 use doric_columns::lookup::Probes;
-use doric_columns::merge::{Groups, States, merge};
+use doric_columns::merge::Groups;
 use doric_columns::{Batch, key};
 use doric_options::Model;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use pgrx::pg_sys::TransactionId;
 
-use super::constraints::check_stored;
+use super::combine::Combiner;
 use super::definition::Definition;
 use super::keys::{Ticket, describe};
-use super::lookup::Lookup;
+use super::lookup::{Found, Lookup};
+use super::partial::Partial;
 use super::request::Request;
 use super::small::SMALL_ROWS;
 use crate::pg::error::{Code, report, serialization_failure};
@@ -42,13 +44,16 @@ pub struct KeyWrite {
     pub probe: u32,
     /// The first of the given rows that has the key.
     pub arrival: u32,
+    /// Its row or tombstone so far.
     pub stored: Option<Place>,
-    /// Its row in [`Merged::rows`]. Absent if all that arrived came too late for the sequence column.
+    pub was_live: bool,
+    pub fate: Fate,
+    /// Its new row or tombstone in [`Merged::rows`].
     pub row: Option<u32>,
 }
 
 pub struct Merged {
-    /// With their hashes. They are in key order, unless they have been reordered.
+    /// With their hidden columns. They are in key order, unless they have been reordered.
     pub rows: Batch,
     pub writes: Vec<KeyWrite>,
     /// For each of `writes`, the given rows, after the stored row's number beyond them.
@@ -72,12 +77,16 @@ pub struct Merger<'a> {
     pub definition: &'a Definition,
     pub request: &'a Request,
     pub purpose: Purpose,
+    pub partial: Option<&'a Partial>,
+    /// Whether NOT NULL and CHECK have been applied to the given rows, which are stored as they are.
+    pub is_checked: bool,
     pub executor: &'a Executor,
 }
 
 impl Merged {
     pub fn defer(&mut self, write: usize, blocker: Option<TransactionId>, is_stored: &mut [bool]) {
         self.writes[write].row.inspect(|&row| is_stored[row as usize] = false);
+        self.writes[write].fate = Fate::Unchanged;
         let start = write.checked_sub(1).map_or(0, |before| self.groups.ends[before]);
         self.deferred.extend(&self.groups.rows[start as usize..self.groups.ends[write] as usize]);
         self.blocker = self.blocker.or(blocker);
@@ -89,6 +98,16 @@ impl Merged {
         order.iter().zip(0..).for_each(|(&row, place)| places[row as usize] = place);
         self.writes.iter_mut().filter_map(|write| write.row.as_mut()).for_each(|row| *row = places[*row as usize]);
         self.rows = self.rows.take(order);
+    }
+
+    /// How many rows have been inserted, updated and deleted.
+    pub fn counts(&self) -> [usize; 3] {
+        let count = |test: fn(&KeyWrite) -> bool| self.writes.iter().filter(|write| test(write)).count();
+        [
+            count(|write| write.fate == Fate::Lives && !write.was_live),
+            count(|write| write.fate == Fate::Lives && write.was_live),
+            count(|write| matches!(write.fate, Fate::Buried | Fate::Gone) && write.was_live),
+        ]
     }
 
     pub fn first_deferred(&self) -> Option<u32> {
@@ -106,130 +125,117 @@ impl Merged {
 impl Merger<'_> {
     pub fn merge(&self, given: Batch) -> Merged {
         let (directory, definition) = (self.directory, self.definition);
-        let mut batch = definition.with_hashes(given);
-        let (keys, arrived) = (definition.layout.keys(&batch), batch.rows as u32);
-        let arriving =
-            Groups::of_sorted(key::sort_order(&keys, batch.rows), |a, b| key::compare(&keys, a, &keys, b).is_eq());
-        let firsts: Vec<u32> = arriving.iter().map(|group| group[0]).collect();
-        let probes = Probes { keys: keys.iter().map(|key| key.take(&firsts)).collect(), rows: firsts.len() };
+        let mut combiner = Combiner::new(directory.store.table, definition, self.partial, self.executor, given);
+        if self.purpose == Purpose::Rearrange {
+            definition.refuse_deleted(directory.store.table, &combiner.given);
+        }
+        let (keys, arrived) = (definition.layout.keys(&combiner.given), combiner.given.rows as u32);
+        let (arriving, probes) = Probes::of(&keys, arrived as usize);
         let ticket = |probe: usize| Ticket::new(directory, key::stored_hash(&probes.keys, probe));
         let tickets = if probes.rows < SMALL_ROWS { (0..probes.rows).map(ticket).collect() } else { Vec::new() };
         let (key_count, snapshot) = (directory.spot(Topic::Keys).count(), Snapshot::latest());
         let reader = Reader::new(directory, &snapshot);
-        let (lookup, since) = (Lookup::run(&reader, definition, &probes), reader.view.state.clone());
+        let (mut lookup, since) =
+            (Lookup::run(&reader, definition, &probes, &combiner.stored_fields()), reader.view.state.clone());
 
-        // Stored row `i` of the lookup is row `arrived + i`. Its values are read only if the merge needs them.
-        let needs_stored = !definition.stores_rows_as_given() || !definition.hashed.is_empty();
-        if needs_stored && !lookup.found.is_empty() {
-            batch = Batch::concat(&[vec![batch], lookup.rows(&reader, &definition.layout.fields)].concat());
-        }
-        let (mut groups, mut writes, mut deferred, mut blocker) = (Groups::default(), Vec::new(), Vec::new(), None);
-        let mut marker = Marker::new(since.clone());
-        self.for_each_key(&arriving, &lookup, &batch, arrived, |probe, group| {
-            let stored = group[0].checked_sub(arrived).map(|found| lookup.found[found as usize].place);
-            // A value that is about to change must not fail a sum or a check.
-            let busy = |place: Place| match marker.judge(directory, place.id, REPLACE) {
-                Verdict::Wait { xid, .. } => Some(xid),
-                _ => None,
+        // Stored row `i` of the lookup is row `arrived + i`.
+        lookup.rows.drain(..).for_each(|rows| combiner.add_stored(rows));
+        let busy = self.holders(&lookup, &since);
+        let (mut groups, mut deferred, mut blocker) = (Groups::with_room_for(probes.rows), Vec::new(), None);
+        let mut writes = Vec::with_capacity(probes.rows);
+        self.for_each_key(&arriving, &lookup, &combiner, |probe, stored, rows| {
+            let rival = match stored {
+                Some(found) => busy.get(&found),
+                None => lookup.rivals.get(&probe),
             };
-            let rival = stored.map_or_else(
-                || lookup.rivals.get(&probe).copied(),
-                |place| needs_stored.then_some(place).and_then(busy),
-            );
-            let arrival = group[usize::from(stored.is_some())];
-            if let Some(rival) = rival {
-                blocker = blocker.filter(|&(first, _)| first < arrival).or(Some((arrival, rival)));
-                deferred.extend_from_slice(group);
-            } else {
-                groups.push(group.iter().copied());
-                writes.push(KeyWrite { probe, arrival, stored, row: Some(writes.len() as u32) });
+            if let Some(&rival) = rival {
+                blocker = blocker.filter(|&(first, _)| first < rows[0]).or(Some((rows[0], rival)));
+                return deferred.extend_from_slice(rows);
             }
+            groups.push(stored.map(|found| arrived + found).into_iter().chain(rows.iter().copied()));
+            let was_live = stored.is_some_and(|found| !combiner.is_tombstone(arrived + found));
+            let stored = stored.map(|found| lookup.found[found as usize].place);
+            writes.push(KeyWrite { probe, arrival: rows[0], stored, was_live, fate: Fate::Lives, row: None });
         });
-        if let Some(group) = groups.iter().find(|group| group.len() > 1) {
-            self.allow_collision(&batch, group[1] as usize);
-            self.require_visible(writes.iter().filter_map(|write| write.stored), &probes);
+        self.require_visible(writes.iter().filter_map(|write| write.stored), &probes);
+        let fates = combiner.fates(&groups);
+        self.allow(&fates, &combiner.given, &groups);
+        let mut next = 0..;
+        for (write, &fate) in writes.iter_mut().zip(&fates.of_keys) {
+            (write.fate, write.row) = (fate, fate.is_stored().then(|| next.next()).flatten());
         }
-        let rows = match needs_stored {
-            true => self.combine(&batch, &groups, arrived, &mut writes),
-            false if batch.rows == 1 && writes.len() == 1 => batch,
-            false => batch.take(&groups.iter().map(|group| group[group.len() - 1]).collect::<Vec<_>>()),
-        };
+        if !self.is_checked {
+            combiner.check(&fates);
+        }
         let known = lookup.found.iter().filter(|_| !definition.hashed.is_empty()).map(|found| found.place.id).collect();
-        Merged {
-            rows,
-            writes,
-            groups,
-            deferred,
-            blocker: blocker.map(|first| first.1),
-            since,
-            probes,
-            known,
-            tickets,
-            key_count,
-        }
+        let (rows, blocker) = (combiner.rows(&fates, true), blocker.map(|first| first.1));
+        Merged { rows, writes, groups, deferred, blocker, since, probes, known, tickets, key_count }
     }
 
-    fn combine(&self, batch: &Batch, groups: &Groups, arrived: u32, writes: &mut [KeyWrite]) -> Batch {
-        let (definition, mut winning) = (self.definition, Groups::default());
-        let groups = definition.sequence.map_or(groups, |sequence| {
-            let compare = definition.columns[sequence].comparison(self.executor);
-            for (write, group) in
-                writes.iter_mut().zip(groups.without_late_rows(&batch.columns[sequence], &compare).iter())
-            {
-                write.row = (group[group.len() - 1] < arrived).then_some(winning.ends.len() as u32);
-                write.row.inspect(|_| winning.push(group.iter().copied()));
-            }
-            &winning
-        });
-        let rules = definition.rules(self.executor);
-        if !definition.stores_rows_as_given() {
-            check_stored(self.directory.store.table, self.executor, || {
-                let new_states: Vec<u32> =
-                    (0..).zip(&groups.rows).filter(|(_, row)| **row < arrived).map(|state| state.0).collect();
-                merge(batch, groups, &rules, States::Every).take(&new_states)
-            });
+    /// Who is changing which of the rows that were found. A value that is about to change must not fail a sum or a check.
+    fn holders(&self, lookup: &Lookup, since: &Rc<State>) -> HashMap<u32, TransactionId> {
+        let (directory, mut marker) = (self.directory, Marker::new(since.clone()));
+        let rules = directory.store.table.descriptor().constraints().unwrap_or_default();
+        let is_checked = rules.num_check > 0 || rules.has_generated_stored;
+        if self.definition.model != Model::Aggregate && (self.is_checked || !is_checked) {
+            return HashMap::default();
         }
-        merge(batch, groups, &rules, States::Final)
+        let held = marker.may_be_held(directory, lookup.found.iter().map(|found| found.place.id));
+        let holder = |at: usize| match marker.judge(directory, lookup.found[at].place.id, REPLACE) {
+            Verdict::Wait { xid, .. } => Some((at as u32, xid)),
+            _ => None,
+        };
+        held.into_iter().filter_map(holder).collect()
     }
 
-    /// Visits each key's probe, and its arriving rows after its live stored row if it has one.
+    /// Visits each key's probe, the place of its stored row in the lookup, and its arriving rows.
     fn for_each_key(
         &self,
         arriving: &Groups,
         lookup: &Lookup,
-        batch: &Batch,
-        arrived: u32,
-        mut visit: impl FnMut(u32, &[u32]),
+        combiner: &Combiner,
+        mut visit: impl FnMut(u32, Option<u32>, &[u32]),
     ) {
-        let mut stored: Vec<u32> = (0..lookup.found.len() as u32).collect();
-        stored.sort_unstable_by_key(|&at| lookup.found[at as usize].probe);
-        let same_key = self.definition.same_key(batch, self.executor);
-        let (mut rest, mut open, mut group) = (&stored[..], Vec::new(), Vec::new());
-        for (probe, rows) in (0..).zip(arriving.iter()) {
-            let count = rest.iter().take_while(|&&at| lookup.found[at as usize].probe == probe).count();
-            let candidates = rest.split_off(..count).unwrap_or_default().iter().map(|at| arrived + at);
+        const NONE: u32 = u32::MAX;
+        // Each probe's rows are a linked list.
+        let mut firsts = vec![NONE; arriving.ends.len()];
+        let link = |(at, found): (u32, &Found)| std::mem::replace(&mut firsts[found.probe as usize], at);
+        let nexts: Vec<u32> = (0..).zip(&lookup.found).map(link).collect();
+        let (some, keys) = (|at: u32| (at != NONE).then_some(at), (0..).zip(arriving.iter().zip(firsts)));
+        if self.definition.hashed.is_empty() {
+            return keys.for_each(|(probe, (rows, first))| visit(probe, some(first), rows));
+        }
+        let same_key = self.definition.same_key(&|at| combiner.columns[at].whole(), self.executor);
+        let (arrived, mut open, mut group) = (combiner.given.rows as u32, Vec::new(), Vec::new());
+        for (probe, (rows, first)) in keys {
             // Rows with one hash nearly always have one key, and then this loop runs once.
             open.extend_from_slice(rows);
-            while let Some(&first) = open.first() {
+            while let Some(&row) = open.first() {
                 group.clear();
-                group.extend(candidates.clone().find(|&row| same_key(first, row)));
-                group.extend(open.extract_if(.., |row| same_key(first, *row)));
-                visit(probe, &group);
+                group.extend(open.extract_if(.., |other| same_key(row, *other)));
+                let mut stored = std::iter::successors(some(first), |&at| some(nexts[at as usize]));
+                visit(probe, stored.find(|&at| same_key(row, arrived + at)), &group);
             }
         }
     }
 
-    /// Raises an error unless a row may meet another with its key.
-    fn allow_collision(&self, batch: &Batch, row: usize) {
+    /// Raises an error unless rows may meet others with their key, or delete them.
+    fn allow(&self, fates: &Fates, given: &Batch, groups: &Groups) {
         let (table, definition) = (self.directory.store.table, self.definition);
         match self.purpose {
-            Purpose::Rearrange if definition.model == Model::Unique => report(
-                Code::ERRCODE_UNIQUE_VIOLATION,
-                format!("rows of table \"{}\" would have the same unique key", table.name()),
-            )
-            .detail(format!("{} is duplicated.", describe(definition, batch, row)))
-            .raise(),
-            Purpose::Load if table.owner_oid() == table.oid() => self.request.require_update_privilege(definition),
+            Purpose::Rearrange if definition.model == Model::Unique && fates.updates => {
+                let row = groups.iter().find_map(|group| group.get(1).copied()).unwrap_or_default();
+                report(
+                    Code::ERRCODE_UNIQUE_VIOLATION,
+                    format!("rows of table \"{}\" would have the same unique key", table.name()),
+                )
+                .detail(format!("{} is duplicated.", describe(definition, given, row as usize)))
+                .raise()
+            }
+            Purpose::Load if table.owner_oid() == table.oid() => {
+                fates.updates.then(|| self.request.require_update_privilege(definition, self.partial));
+                fates.deletes.then(|| self.request.require_delete_privilege());
+            }
             _ => {}
         }
     }
@@ -238,22 +244,10 @@ impl Merger<'_> {
     fn require_visible(&self, stored: impl Iterator<Item = Place>, probes: &Probes) {
         let mut stored = stored.peekable();
         let Some(snapshot) = stored.peek().and_then(|_| Snapshot::of_transaction()) else { return };
-        let visible = Lookup::run(&Reader::new(self.directory, &snapshot), self.definition, probes).found;
+        let visible = Lookup::run(&Reader::new(self.directory, &snapshot), self.definition, probes, &[]).found;
         let visible: HashSet<u64> = visible.iter().map(|found| found.place.id).collect();
         if !stored.all(|row| visible.contains(&row.id)) {
             serialization_failure("concurrent update");
         }
     }
-}
-
-/// Merges the second of two rows into the first. `None` if it comes too late for the sequence column.
-pub fn merge_pair(definition: &Definition, pair: &Batch) -> Option<Batch> {
-    let (executor, mut groups) = (Executor::new(), Groups { rows: vec![0, 1], ends: vec![2] });
-    executor.memory().run(|| {
-        if let Some(sequence) = definition.sequence {
-            groups =
-                groups.without_late_rows(&pair.columns[sequence], &definition.columns[sequence].comparison(&executor));
-        }
-        (groups.rows.len() == 2).then(|| merge(pair, &groups, &definition.rules(&executor), States::Final))
-    })
 }

@@ -4,7 +4,9 @@
 //! no counter has moved since before the lookup. A batch in segments cannot hold so many locks: it publishes first,
 //! waits out the short locks, and looks again; see `commit`.
 
-use doric_columns::directory::Entry;
+use std::rc::Rc;
+
+use doric_columns::directory::{Act, Entry, Place, RowChange, State};
 use doric_columns::lookup::Probes;
 use doric_columns::{Batch, Value, key};
 use pgrx::pg_sys;
@@ -18,7 +20,7 @@ use crate::pg::evaluator::Executor;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{self, catalog};
-use crate::rows::{Marker, wait_for};
+use crate::rows::{Marker, Verdict, wait_for};
 use crate::shared::Topic;
 use crate::store::reader::Reader;
 use crate::store::{Directory, Stamp};
@@ -34,7 +36,15 @@ pub struct Ticket {
 pub enum Seat {
     /// By this live row.
     Taken(u64),
+    Buried(Tombstone),
     Free(Ticket),
+}
+
+pub struct Tombstone {
+    place: Place,
+    /// The state in which it was found.
+    since: Rc<State>,
+    pub row: Batch,
 }
 
 impl Ticket {
@@ -67,33 +77,54 @@ impl Ticket {
     }
 }
 
-/// Looks up the key of one row, which has its hashes. It waits for those who are writing the key or ending its row.
+/// Looks up the key of one row, which has its hidden columns. It waits for those who are writing the key or ending its row.
 pub fn find_seat(directory: &Directory, definition: &Definition, row: &Batch) -> Seat {
     let probes = Probes { keys: definition.layout.keys(row), rows: 1 };
     loop {
         pg::check_for_interrupts();
         let (ticket, snapshot) = (Ticket::new(directory, key::stored_hash(&probes.keys, 0)), Snapshot::latest());
         let reader = Reader::new(directory, &snapshot);
-        let mut lookup = Lookup::run(&reader, definition, &probes);
-        if !definition.hashed.is_empty() && !lookup.found.is_empty() {
-            let both = Batch::concat(&[vec![row.clone()], lookup.rows(&reader, &definition.layout.fields)].concat());
-            let (executor, mut stored) = (Executor::new(), 1..);
-            executor.memory().run(|| {
-                let same_key = definition.same_key(&both, &executor);
-                lookup.found.retain(|_| stored.next().is_some_and(|stored| same_key(0, stored)));
+        let needs_values = !definition.hashed.is_empty() || definition.tombstone_field().is_some();
+        let lookup =
+            Lookup::run(&reader, definition, &probes, if needs_values { &definition.layout.fields } else { &[] });
+        let mut found = (!lookup.found.is_empty()).then_some(0);
+        if !definition.hashed.is_empty() && found.is_some() {
+            let (both, executor) = (Batch::concat(&[row.clone(), lookup.rows[0].clone()]), Executor::new());
+            found = executor.memory().run(|| {
+                let same_key = definition.same_key(&|at| &both.columns[at], &executor);
+                (1..both.rows as u32).position(|stored| same_key(0, stored))
             });
         }
-        let Some(id) = lookup.found.first().map(|found| found.place.id) else {
+        let Some((at, place)) = found.map(|at| (at, lookup.found[at].place)) else {
             match lookup.rivals.get(&0) {
                 Some(&rival) => wait_for(rival),
                 None => return Seat::Free(ticket),
             }
             continue;
         };
-        match Marker::new(reader.view.state.clone()).ender(directory, id) {
+        match Marker::new(reader.view.state.clone()).ender(directory, place.id) {
             Some(ender) if !pg::transaction::is_own(ender.xid) => wait_for(ender.xid),
-            _ => return Seat::Taken(id),
+            _ if needs_values && definition.is_tombstone(&lookup.rows[0], at) => {
+                return Seat::Buried(Tombstone {
+                    place,
+                    since: reader.view.state.clone(),
+                    row: lookup.rows[0].slice(at..at + 1),
+                });
+            }
+            _ => return Seat::Taken(place.id),
         }
+    }
+}
+
+impl Tombstone {
+    /// Returns false if another transaction came first. Either way the key must be looked up again.
+    pub fn try_delete(self, directory: &Directory, stamp: Stamp) -> bool {
+        let delete = RowChange { place: self.place, act: Act::Delete, successor: None };
+        let verdict = Marker::new(self.since).try_one(directory, stamp, delete, None);
+        if let Verdict::Wait { xid, .. } = verdict {
+            wait_for(xid);
+        }
+        matches!(verdict, Verdict::Free { .. })
     }
 }
 
@@ -134,6 +165,7 @@ pub fn take_new(directory: &Directory, definition: &Definition, request: &Reques
     loop {
         match find_seat(directory, definition, row) {
             Seat::Taken(_) => refuse_duplicate(directory.store.table, definition, request, row),
+            Seat::Buried(tombstone) => _ = tombstone.try_delete(directory, stamp),
             Seat::Free(ticket) if ticket.redeem(directory, stamp, id) => return,
             Seat::Free(_) => {}
         }

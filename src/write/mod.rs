@@ -5,6 +5,7 @@
 //! part in this, because it changes neither keys nor row ids.
 
 mod changes;
+mod combine;
 mod commit;
 pub mod constraints;
 pub mod definition;
@@ -14,6 +15,7 @@ mod keys;
 pub mod load;
 mod lookup;
 pub mod node;
+pub mod partial;
 pub mod pending;
 pub mod planning;
 pub mod rebuild;
@@ -22,7 +24,9 @@ pub mod routing;
 pub mod rowwise;
 mod rules;
 mod small;
+pub mod tombstones;
 pub mod transfer;
+pub mod upsert;
 mod writer;
 
 use std::sync::Arc;

@@ -123,7 +123,9 @@ unsafe fn load_rows(state: *mut pg_sys::CustomScanState, table: Relation, load: 
     unsafe {
         let (source, own) = (node::pointers((*state).custom_ps)[0], Slot::from_raw((*state).ss.ss_ScanTupleSlot));
         load.take_batches(source, own);
+        let lists = super::partial::announced();
         while let Some(mut row) = Slot::if_full(pg_sys::ExecProcNode(source)) {
+            lists.as_ref().inspect(|lists| lists.next_row());
             if copies {
                 own.borrow_from(std::mem::replace(&mut row, own));
             }

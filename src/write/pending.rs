@@ -38,7 +38,7 @@ thread_local! {
     static PUSHED: Cell<usize> = const { Cell::new(0) };
 }
 
-fn depth() -> usize {
+pub(super) fn depth() -> usize {
     STATEMENTS.with_borrow(Vec::len)
 }
 

@@ -2,7 +2,7 @@
 
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, OnConflictAction};
+use pgrx::pg_sys::{self, OnConflictAction, WCOKind};
 
 use super::definition::Definition;
 use super::rowwise::Inserter;
@@ -36,17 +36,19 @@ pub(super) fn is_for_any_conflict(plan: &pg_sys::ModifyTable) -> bool {
         && plan.exclRelTlist.is_null()
 }
 
-/// Adds the checks of row security that ON CONFLICT DO UPDATE would have.
-unsafe fn add_update_policies(query: &mut pg_sys::Query, entry: *mut pg_sys::RangeTblEntry) {
-    let conflict = node::new::<pg_sys::OnConflictExpr>();
-    conflict.action = OnConflictAction::ONCONFLICT_UPDATE;
-    let mut updating = pg_sys::Query { onConflict: conflict, ..*query };
+/// Adds those checks of row security that `like` would have, and that pass `wanted`.
+unsafe fn add_policies(
+    query: &mut pg_sys::Query,
+    entry: *mut pg_sys::RangeTblEntry,
+    mut like: pg_sys::Query,
+    wanted: impl Fn(pg_sys::WCOKind::Type) -> bool,
+) {
     let (mut filters, mut checks, mut has_security, mut has_subqueries) = (null_mut(), null_mut(), false, false);
     // SAFETY: the caller passes the query's result relation. Subqueries are rewritten as the rewriter would have,
     // inside a query that has only them.
     unsafe {
         pg_sys::get_row_security_policies(
-            &raw mut updating,
+            &raw mut like,
             entry,
             query.resultRelation,
             &raw mut filters,
@@ -55,7 +57,7 @@ unsafe fn add_update_policies(query: &mut pg_sys::Query, entry: *mut pg_sys::Ran
             &raw mut has_subqueries,
         );
         for check in node::pointers::<pg_sys::WithCheckOption>(checks) {
-            if (*check).kind == pg_sys::WCOKind::WCO_RLS_INSERT_CHECK {
+            if !wanted((*check).kind) {
                 continue;
             }
             if has_subqueries {
@@ -100,7 +102,14 @@ pub unsafe fn prepare(query: &mut pg_sys::Query) {
             None => {
                 version::set_updated_columns(query.rteperminfos, &*entry, value_columns(&definition));
                 if query.hasRowSecurity {
-                    add_update_policies(query, entry);
+                    let conflict = node::new::<pg_sys::OnConflictExpr>();
+                    conflict.action = OnConflictAction::ONCONFLICT_UPDATE;
+                    let updating = pg_sys::Query { onConflict: conflict, ..*query };
+                    add_policies(query, entry, updating, |kind| kind != WCOKind::WCO_RLS_INSERT_CHECK);
+                    let merging = pg_sys::Query { commandType: pg_sys::CmdType::CMD_MERGE, ..*query };
+                    if definition.deletion.is_some() {
+                        add_policies(query, entry, merging, |kind| kind == WCOKind::WCO_RLS_MERGE_DELETE_CHECK);
+                    }
                 }
             }
         }
@@ -149,6 +158,7 @@ unsafe extern "C-unwind" fn execute(node: *mut pg_sys::PlanState) -> *mut pg_sys
                     inserter.end();
                     break;
                 };
+                super::partial::announced().inspect(|lists| lists.next_row());
                 Slot::from_raw((*root).ri_newTupleSlot).borrow_from(source);
                 let returned = inserter.insert((*root).ri_newTupleSlot, source.raw());
                 if !returned.is_null() {

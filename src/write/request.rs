@@ -4,6 +4,7 @@ use doric_options::Name;
 use pgrx::pg_sys::{self, Oid};
 
 use super::definition::Definition;
+use super::partial::Partial;
 use super::pending::{self, Statement};
 use crate::pg::error::unsupported;
 use crate::pg::node::{self, Node};
@@ -22,6 +23,8 @@ pub struct Request {
     pub refuses_collisions: bool,
     pub has_on_conflict: bool,
     pub returns_row_ids: bool,
+    /// The columns that a plain INSERT names.
+    pub inserted: Option<*mut pg_sys::Bitmapset>,
 }
 
 pub(super) fn entry(statement: &pg_sys::PlannedStmt, index: u32) -> &pg_sys::RangeTblEntry {
@@ -37,6 +40,14 @@ pub(super) fn observer(write: &pg_sys::ModifyTable) -> Option<&'static str> {
     features.into_iter().find(|feature| feature.0).map(|feature| feature.1)
 }
 
+fn has_delete_trigger(triggers: &pg_sys::TriggerDesc) -> bool {
+    triggers.trig_delete_before_row
+        | triggers.trig_delete_after_row
+        | triggers.trig_delete_before_statement
+        | triggers.trig_delete_after_statement
+}
+
+/// Whether a trigger could fire for a row that is loaded.
 pub fn has_write_trigger(table: Relation) -> bool {
     table.triggers().is_some_and(|triggers| {
         triggers.trig_insert_before_row
@@ -47,6 +58,7 @@ pub fn has_write_trigger(table: Relation) -> bool {
             | triggers.trig_update_after_row
             | triggers.trig_update_before_statement
             | triggers.trig_update_after_statement
+            || has_delete_trigger(&triggers) && Definition::if_keyed(table).is_some_and(|own| own.deletion.is_some())
     })
 }
 
@@ -59,6 +71,7 @@ impl Request {
             refuses_collisions: false,
             has_on_conflict: false,
             returns_row_ids: false,
+            inserted: None,
         };
         let reaches_table = |target: Oid| target == table.oid() || table.ancestors().contains(&target);
         let plan = match pending::current_statement() {
@@ -78,6 +91,7 @@ impl Request {
             writes += 1;
             (request.target, request.user) =
                 if writes == 1 { Self::rights(plan, named) } else { (named.relid, pg::current_user()) };
+            request.inserted = Self::inserted(plan, named, node).filter(|_| writes == 1);
             let Some(write) = write else { continue };
             request.observer = request.observer.or(observer(write));
             request.has_on_conflict |= write.onConflictAction != pg_sys::OnConflictAction::ONCONFLICT_NONE;
@@ -92,13 +106,34 @@ impl Request {
         (named.relid, version::checked_user(plan, named).unwrap_or_else(pg::current_user))
     }
 
+    /// The columns that a plan node names, if it is a plain INSERT into the table `named`.
+    pub fn inserted(
+        plan: &pg_sys::PlannedStmt,
+        named: &pg_sys::RangeTblEntry,
+        node: Node,
+    ) -> Option<*mut pg_sys::Bitmapset> {
+        let is_plain = |write: &pg_sys::ModifyTable| {
+            write.operation == pg_sys::CmdType::CMD_INSERT
+                && write.onConflictAction == pg_sys::OnConflictAction::ONCONFLICT_NONE
+        };
+        version::inserted_columns(plan, named).filter(|_| node.cast().is_none_or(is_plain))
+    }
+
+    pub fn require_delete_privilege(&self) {
+        if !catalog::has_table_privilege(self.target, self.user, pg_sys::ACL_DELETE) {
+            catalog::deny(self.target);
+        }
+    }
+
     /// A row that meets a key updates it.
-    pub fn require_update_privilege(&self, definition: &Definition) {
+    pub fn require_update_privilege(&self, definition: &Definition, partial: Option<&Partial>) {
         let (target, user, privilege) = (self.target, self.user, pg_sys::ACL_UPDATE);
         if !catalog::has_table_privilege(target, user, privilege) {
             let is_key = |name: &Name| definition.key.iter().any(|&key| definition.columns[key].name == *name);
             let named = OpenRelation::open(target, Lock::Held);
-            let mut values = named.descriptor().columns().filter(|column| !is_key(&column.name()));
+            let is_set = |number: i16| partial.is_none_or(|partial| partial.mentions(number));
+            let mut values =
+                named.descriptor().columns().filter(|column| !is_key(&column.name()) && is_set(column.number()));
             if !values.all(|column| catalog::has_column_privilege(target, column.number(), user, privilege)) {
                 catalog::deny(target);
             }
@@ -111,7 +146,15 @@ impl Request {
             && (has_write_trigger(table) || has_write_trigger(*OpenRelation::open(self.target, Lock::Held)));
         // A policy that lets every row in leaves no check in the plan, but others may still guard the stored rows.
         let security = catalog::has_row_security(self.target, self.user).then_some("row security");
-        if let Some(feature) = has_trigger.then_some("a trigger or foreign key").or(security).or(self.observer) {
+        // Nothing tells which of several writes a row is from.
+        let is_unclear = self.inserted.is_none()
+            && matches!(pending::current_statement(), Some(Statement::Plan(plan))
+            // SAFETY: a statement is current only while it runs.
+            if unsafe { (*plan).hasModifyingCTE });
+        let partial = (is_unclear && crate::settings::partial_update()).then_some("a partial update");
+        if let Some(feature) =
+            has_trigger.then_some("a trigger or foreign key").or(security).or(self.observer).or(partial)
+        {
             let (model, name) = (definition.model.name(), table.name());
             unsupported(format!("{feature} in this way of writing to doric {model} table \"{name}\" is"))
                 .hint("Name the table, or a parent with the same key.")

@@ -4,8 +4,8 @@ use std::cell::LazyCell;
 use std::cmp::Ordering;
 use std::ptr::null_mut;
 
-use doric_columns::merge::{Add, Compare, Rule};
-use doric_columns::{Batch, Kind, Scalar, Value, Vector, numeric};
+use doric_columns::merge::{Compare, Rule};
+use doric_columns::{Batch, Kind, Scalar, Value, Vector};
 use doric_options::Function;
 use pgrx::pg_sys;
 
@@ -14,6 +14,9 @@ use crate::datum::Codec;
 use crate::pg::catalog::{self, Type};
 use crate::pg::evaluator::{Evaluator, Executor};
 use crate::pg::node::{self, Node};
+
+const ORDERED_AS_STORED: [pg_sys::Oid; 6] =
+    [pg_sys::INT2OID, pg_sys::INT4OID, pg_sys::INT8OID, pg_sys::DATEOID, pg_sys::TIMESTAMPOID, pg_sys::TIMESTAMPTZOID];
 
 impl StoredColumn {
     fn arguments(&self) -> [Node; 2] {
@@ -32,6 +35,9 @@ impl StoredColumn {
     }
 
     pub fn comparison<'a>(&'a self, executor: &'a Executor) -> Compare<'a> {
+        if ORDERED_AS_STORED.contains(&self.data_type.oid) || matches!(self.codec.kind, Kind::Decimal { .. }) {
+            return Box::new(|left, right| left.cmp(&right));
+        }
         let compare =
             LazyCell::new(|| self.call(executor, self.data_type.base().operators().compare_function, pg_sys::INT4OID));
         Box::new(move |left, right| compare.evaluate(&[left, right]).cmp(&Scalar::Int(0)))
@@ -88,7 +94,7 @@ impl StoredColumn {
         self.evaluator(executor, sum, self.codec)
     }
 
-    fn addition<'a>(&'a self, executor: &'a Executor) -> Add<'a> {
+    fn sum<'a>(&'a self, executor: &'a Executor) -> Rule<'a> {
         let add = LazyCell::new(|| self.sum_evaluator(executor));
         // Sums of integers and decimals that plainly fit need no call, nor a conversion to `numeric` and back.
         let limit = match (self.data_type.oid, self.codec.kind, self.data_type.precision_and_scale()) {
@@ -98,26 +104,19 @@ impl StoredColumn {
             (_, Kind::Decimal { .. }, Some((precision, _))) => 10u64.pow(precision as u32),
             _ => 0,
         };
-        Box::new(move |stored, arriving| match (stored, arriving) {
-            (Value::Int(a), Value::Int(b))
-                if !numeric::is_special(a)
-                    && !numeric::is_special(b)
-                    && a.checked_add(b).is_some_and(|sum| sum.unsigned_abs() < limit) =>
-            {
-                Scalar::Int(a + b)
-            }
-            _ => add.evaluate(&[stored, arriving]),
-        })
+        Rule::Sum(limit, Box::new(move |stored, arriving| add.evaluate(&[stored, arriving])))
     }
 
     fn rule<'a>(&'a self, executor: &'a Executor) -> Rule<'a> {
         match self.function {
-            None => Rule::Keep,
+            None if self.needs_hash() => Rule::Keep,
+            // The stored key has the same bytes, and need not be read.
+            None => Rule::Replace,
             Some(Function::Replace) => Rule::Replace,
             Some(Function::ReplaceIfNotNull) => Rule::ReplaceIfNotNull,
             Some(Function::Min) => Rule::Extreme(Ordering::Less, self.comparison(executor)),
             Some(Function::Max) => Rule::Extreme(Ordering::Greater, self.comparison(executor)),
-            Some(Function::Sum) => Rule::Sum(self.addition(executor)),
+            Some(Function::Sum) => self.sum(executor),
         }
     }
 }
@@ -125,23 +124,29 @@ impl StoredColumn {
 impl Definition {
     /// One for each field.
     pub fn rules<'a>(&'a self, executor: &'a Executor) -> Vec<Rule<'a>> {
-        self.columns.iter().map(|column| column.rule(executor)).chain(self.hashed.iter().map(|_| Rule::Keep)).collect()
+        let hidden = (self.columns.len()..self.layout.fields.len()).map(|_| Rule::Replace);
+        self.columns.iter().map(|column| column.rule(executor)).chain(hidden).collect()
     }
 
     /// Adds the hidden columns to a batch of the table's own.
-    pub fn with_hashes(&self, mut batch: Batch) -> Batch {
+    pub fn with_hidden_columns(&self, mut batch: Batch) -> Batch {
         for &column in &self.hashed {
             let executor = Executor::new();
             let hash = || batch.columns[column].iter().map(self.columns[column].hash(&executor)).collect();
             let hashes: Vec<Scalar> = executor.memory().run(hash);
             batch.columns.push(Vector::from_values(Kind::Int, hashes.iter().map(Scalar::as_value)));
         }
+        batch.columns.extend(self.tombstone_field().map(|_| Vector::constant(Kind::Int, Value::Null, batch.rows)));
         batch
     }
 
-    /// Whether two rows of `batch` that have the same key in storage really have the same key.
-    pub fn same_key<'a>(&self, batch: &'a Batch, executor: &'a Executor) -> impl Fn(u32, u32) -> bool + use<'a> {
-        let equality = |&at: &usize| (&batch.columns[at], self.columns[at].equality(executor));
+    /// Whether two rows of some columns that have the same key in storage really have the same key.
+    pub fn same_key<'a>(
+        &self,
+        column: &dyn Fn(usize) -> &'a Vector,
+        executor: &'a Executor,
+    ) -> impl Fn(u32, u32) -> bool + use<'a> {
+        let equality = |&at: &usize| (column(at), self.columns[at].equality(executor));
         let equalities: Vec<_> = self.hashed.iter().map(equality).collect();
         move |a, b| equalities.iter().all(|(values, equal)| equal(values.get(a as usize), values.get(b as usize)))
     }

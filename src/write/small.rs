@@ -49,7 +49,7 @@ impl SmallRows {
     }
 }
 
-/// Writes one row, which has its hashes. The caller makes its key's entry.
+/// Writes one row, which has its hidden columns. The caller makes its key's entry.
 pub fn write_row(directory: &Directory, definition: &Definition, stamp: Stamp, row: &Batch, id: u64) {
     match SmallRows::encode(definition, row) {
         Some(small) => small.write(directory, stamp, id, |_| true),

@@ -2,22 +2,26 @@
 
 use std::rc::Rc;
 
-use doric_columns::{Batch, BatchBuilder};
+use doric_columns::{Batch, BatchBuilder, Kind, Value, VectorBuilder};
 use doric_exec::encode::EncodeJob;
+use doric_options::Model;
 use pgrx::pg_sys::{self, CommandId, Oid, SubTransactionId};
 
 use super::changes::Changes;
 use super::commit::{Commit, Form};
 use super::definition::Definition;
 use super::keyed::{Merged, Merger, Purpose};
+use super::partial::{self, Lists, Partial};
 use super::request::{Request, entry, refuse_published};
 use super::small::{SMALL_ROWS, SmallRows};
 use crate::pg::evaluator::Executor;
 use crate::pg::locks::{self, TableLock};
 use crate::pg::memory::with_scratch;
+use crate::pg::node::Node;
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::slot::Slot;
 use crate::rows::{serializable, wait_for};
+use crate::settings;
 use crate::store::{Directory, Store};
 
 /// A batch that is ready to be stored.
@@ -41,6 +45,9 @@ pub struct Writer {
     pub definition: Rc<Definition>,
     pub request: Request,
     purpose: Purpose,
+    /// Whether its rows may be those of a partial update, and the columns that they give if they are.
+    may_be_partial: bool,
+    pub(super) partial: Option<Rc<Partial>>,
     is_admitted: bool,
     /// Whether the buffered rows' index entries are ours to make.
     makes_index_entries: bool,
@@ -65,11 +72,15 @@ pub struct Writer {
 impl Writer {
     pub fn new(table: Relation, command: CommandId, purpose: Purpose) -> Self {
         Store::of(table).ensure_directory();
-        Self {
+        let (definition, is_wanted) =
+            (Definition::of(table), settings::partial_update() || partial::announced().is_some());
+        let mut writer = Self {
+            may_be_partial: is_wanted && definition.model == Model::Unique && purpose == Purpose::Load,
+            partial: None,
             table: table.oid(),
             command,
             subtransaction: crate::pg::current_subtransaction(),
-            definition: Definition::of(table),
+            definition,
             request: Request::of(table),
             purpose,
             is_admitted: purpose == Purpose::Rearrange,
@@ -84,12 +95,21 @@ impl Writer {
             lent: Vec::new(),
             last_id: None,
             changes: Changes::default(),
+        };
+        if partial::announced().is_some() {
+            writer.find_given_columns();
         }
+        writer
+    }
+
+    fn find_given_columns(&mut self) {
+        let lists = self.may_be_partial.then(|| Lists::current(self.request.target, self.request.inserted)).flatten();
+        self.partial = lists.and_then(|lists| Partial::of(lists, self.request.target, &self.definition)).map(Rc::new);
     }
 
     /// Whether NOT NULL and CHECK apply to each row as it is given. If not, the merge checks what it stores.
     pub fn stores_rows_as_given(&self) -> bool {
-        self.definition.stores_rows_as_given()
+        self.definition.stores_rows_as_given() && !self.may_be_partial
     }
 
     /// Comes before anything is changed.
@@ -107,7 +127,9 @@ impl Writer {
         if !std::ptr::eq(self.node, node) {
             self.flush();
             (self.request.target, self.request.user) = Request::rights(statement, entry(statement, index));
+            self.request.inserted = Request::inserted(statement, entry(statement, index), Node::of(node));
             (self.node, self.takes_batches) = (node, None);
+            self.find_given_columns();
         }
     }
 
@@ -128,6 +150,9 @@ impl Writer {
             if by_executor && !std::mem::take(&mut self.node).is_null() {
                 self.request = Request::of(table);
             }
+            if by_executor {
+                self.find_given_columns();
+            }
             (self.makes_index_entries, self.buffer) =
                 (!by_executor, Some(BatchBuilder::new(self.definition.own_fields())));
         }
@@ -137,6 +162,11 @@ impl Writer {
     #[inline]
     pub fn push(&mut self, slot: Slot) -> usize {
         let buffer = self.buffer.get_or_insert_with(|| BatchBuilder::new(self.definition.own_fields()));
+        if let Some(list) = self.partial.as_ref().and_then(|partial| partial.current_list()) {
+            let at = self.definition.columns.len();
+            buffer.columns.resize_with(at + 1, || VectorBuilder::new(Kind::Int));
+            buffer.columns[at].push(Value::Int(list));
+        }
         let bytes = self.definition.push(slot, buffer);
         self.buffered_bytes += bytes;
         bytes
@@ -240,8 +270,9 @@ impl Writer {
         let definition = &*self.definition;
         if definition.model.merges() {
             let executor = Executor::new();
-            let merger =
-                Merger { directory, definition, request: &self.request, purpose: self.purpose, executor: &executor };
+            let (request, purpose, partial) = (&self.request, self.purpose, self.partial.as_deref());
+            let is_checked = self.stores_rows_as_given();
+            let merger = Merger { directory, definition, request, purpose, partial, is_checked, executor: &executor };
             return Prepared { merged: Some(executor.memory().run(|| merger.merge(given.clone()))), given };
         }
         // Ids follow the order of a segment, and index entries need them.
@@ -271,29 +302,26 @@ impl Writer {
         let (table, count) = (directory.store.table, merged.as_ref().map_or(given.rows, |merged| merged.rows.rows));
         let (stamp, first_id) = (directory.stamp(self.command), directory.store.take_row_ids(count as u64));
         let commit = Commit { directory, definition: &self.definition, stamp, first_id };
-        let (is_stored, replaced) = match &mut merged {
+        let is_stored = match &mut merged {
             Some(merged) => commit.write_merged(form, merged),
             None => {
                 commit.write(form);
                 serializable::wrote(table, std::iter::empty(), std::iter::empty());
-                (vec![true; count], 0)
+                vec![true; count]
             }
         };
-        let stored = (0..count).zip(first_id..).filter(|row| is_stored[row.0]);
+        let rows = merged.as_ref().map_or(&given, |merged| &merged.rows);
+        let is_live = |&row: &usize| is_stored[row] && !self.definition.is_tombstone(rows, row);
         if self.makes_index_entries {
             super::indexes::insert(
                 table,
                 &self.definition,
-                merged.as_ref().map_or(&given, |merged| &merged.rows),
-                stored.clone(),
+                rows,
+                (0..count).filter(is_live).map(|row| (row, first_id + row as u64)),
             );
         }
-        self.last_id = is_stored.iter().rposition(|&is_stored| is_stored).map(|row| first_id + row as u64);
-        // SAFETY: the table is open. Autovacuum and automatic ANALYZE go by these counts.
-        unsafe {
-            pg_sys::pgstat_count_heap_insert(table.raw(), (stored.count() - replaced) as i64);
-            (0..replaced).for_each(|_| pg_sys::pgstat_count_heap_update(table.raw(), false, false));
-        }
+        self.last_id = (0..count).rfind(is_live).map(|row| first_id + row as u64);
+        table.count_changes(merged.as_ref().map_or([count, 0, 0], Merged::counts));
         let mut merged = merged?;
         merged.blocker.inspect(|&xid| wait_for(xid));
         crate::pg::check_for_interrupts();

@@ -21,6 +21,11 @@ pub fn compare(left: &[Vector], left_row: usize, right: &[Vector], right_row: us
     Ordering::Equal
 }
 
+/// A column's values, if they are all integers.
+pub fn plain_ints(column: &Vector) -> Option<&[i64]> {
+    if let (Values::Int(values), None) = (&column.values, column.some_nulls()) { Some(values) } else { None }
+}
+
 /// The first index in `range` at which `before` is false. It is true up to some index and false from there.
 pub fn partition_point(mut range: Range<usize>, before: impl Fn(usize) -> bool) -> usize {
     while !range.is_empty() {

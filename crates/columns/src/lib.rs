@@ -11,6 +11,7 @@ pub mod directory;
 mod encoding;
 mod error;
 pub mod estimate;
+pub mod fate;
 pub mod float;
 pub mod key;
 pub mod lookup;

@@ -8,12 +8,15 @@ use once_cell::unsync::OnceCell;
 
 use crate::encoding::{Chunk, ChunkReader, IdChunk, Stage};
 use crate::page::{self, Pages, SegmentBytes};
-use crate::segment::{Address, Header};
+use crate::segment::{Address, Header, whole_rows};
 use crate::small_run::SmallRuns;
 use crate::{
     BLOCK_ROWS, Batch, ColumnId, Error, Field, Kind, Members, Result, Scalar, Value, Vector, VectorBuilder, numeric,
     simd,
 };
+
+/// Fewer fields of a row are read from their own columns, even where whole rows are stored.
+const FIELDS_WORTH_A_WHOLE_ROW: usize = 4;
 
 pub enum Part {
     Segment { address: Address, header: Arc<Header>, first_id: u64, pages: Box<dyn Pages> },
@@ -193,8 +196,12 @@ enum Source<'a> {
 impl<'a> PartReader<'a> {
     /// The chunk of a field and its stored kind, if the part is a segment with values for it.
     fn chunk(&self, field: usize) -> Result<Option<(ChunkReader<'a>, Kind)>> {
+        self.chunk_of(self.fields[field].id)
+    }
+
+    fn chunk_of(&self, id: ColumnId) -> Result<Option<(ChunkReader<'a>, Kind)>> {
         let Source::Segment { header, bytes, chunks, .. } = self.source else { return Ok(None) };
-        let stored = header.column_index(self.fields[field].id).map(|index| (index, &header.columns[index]));
+        let stored = header.column_index(id).map(|index| (index, &header.columns[index]));
         let Some((index, column)) = stored.filter(|(_, column)| !column.chunk.is_empty()) else { return Ok(None) };
         let chunk = &chunks.columns.get_or_init(|| header.columns.iter().map(|_| OnceCell::new()).collect())[index];
         let chunk = chunk.get_or_try_init(|| Chunk::open(bytes, &column.chunk, column.kind, header.rows as usize))?;
@@ -241,7 +248,15 @@ impl<'a> PartReader<'a> {
 
     /// Every field of one row.
     pub fn row(&self, row: usize) -> Result<Vec<Scalar>> {
-        let fields = 0..self.fields.len();
+        let (fields, whole) = (0..self.fields.len(), ColumnId::WHOLE_ROW);
+        if let Source::Segment { header, .. } = self.source
+            && fields.len() >= FIELDS_WORTH_A_WHOLE_ROW
+            && self.fields.iter().all(|field| field.id != ColumnId::ROW_ID)
+            && let Some((chunk, _)) = self.chunk_of(whole)?
+            && let Scalar::Bytes(bytes) = chunk.get(row)?
+        {
+            return whole_rows::decode(header, &bytes, self.fields);
+        }
         let mut chunks = Vec::with_capacity(fields.len());
         if let (Source::Segment { header, chunks, .. }, 2..=64) = (&self.source, fields.len()) {
             header.columns.iter().take(64).for_each(|column| simd::prefetch(&column.id));

@@ -46,8 +46,12 @@ fn table(version: u8, compression: Compression) -> (Layout, Batch) {
         Vector::from_values(kind, (0..ROWS as i64).map(value).collect::<Vec<_>>().iter().map(Scalar::as_value))
     };
     let field = |(id, column): (u16, &(Kind, _))| Field { id: ColumnId(id), kind: column.0, missing: Scalar::Null };
-    let layout =
-        Layout { fields: (1..).zip(&columns[..8]).map(field).collect(), order: vec![0, 6], compression, buckets: None };
+    let layout = Layout {
+        fields: (1..).zip(&columns[..8]).map(field).collect(),
+        order: vec![0, 6],
+        compression,
+        ..Layout::default()
+    };
     (layout, Batch { rows: ROWS, columns: columns.iter().map(vector).collect() })
 }
 

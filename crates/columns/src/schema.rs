@@ -12,15 +12,15 @@ pub struct ColumnId(pub u16);
 impl ColumnId {
     /// Stands for the row id in a list of fields.
     pub const ROW_ID: Self = Self(0);
+    /// The hidden column that makes a row a tombstone, and says since when.
+    pub const TOMBSTONE: Self = Self(0xFFFF);
+    /// The hidden column of a segment that holds each row's other values again, side by side.
+    pub const WHOLE_ROW: Self = Self(0xFFFE);
     const HASHED: u16 = 0x8000;
 
     /// The hidden column that holds this key column's hash, for types whose equal values can differ in bytes.
     pub fn hashed(self) -> Self {
         Self(self.0 | Self::HASHED)
-    }
-
-    pub fn is_hashed(self) -> bool {
-        self.0 & Self::HASHED != 0
     }
 }
 
@@ -45,6 +45,10 @@ pub struct Field {
     pub missing: Scalar,
 }
 
+impl Field {
+    pub const TOMBSTONE: Self = Self { id: ColumnId::TOMBSTONE, kind: Kind::Int, missing: Scalar::Null };
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum Compression {
     #[default]
@@ -62,6 +66,8 @@ pub struct Layout {
     pub order: Vec<usize>,
     pub compression: Compression,
     pub buckets: Option<Buckets>,
+    /// Whether segments get a [`ColumnId::WHOLE_ROW`].
+    pub stores_whole_rows: bool,
 }
 
 impl Layout {

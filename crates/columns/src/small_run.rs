@@ -36,6 +36,14 @@ pub struct SmallRuns {
     rows: usize,
 }
 
+/// Whether a small run's content has the column that tombstones need.
+pub fn may_have_tombstones(content: &[u8]) -> bool {
+    let mut description = postcard::Deserializer::from_bytes(content);
+    let columns = usize::deserialize(&mut description).unwrap_or_default();
+    let last = (0..columns).map_while(|_| <(ColumnId, Kind)>::deserialize(&mut description).ok()).last();
+    last.is_some_and(|column| column.0 == ColumnId::TOMBSTONE)
+}
+
 impl SmallRun<'_> {
     pub fn ids(&self) -> std::ops::Range<u64> {
         self.first_id..self.first_id + u64::from(self.rows)
@@ -57,6 +65,11 @@ impl SmallRuns {
 
     pub fn rows(&self) -> usize {
         self.rows
+    }
+
+    pub fn may_have_tombstones(&self) -> bool {
+        let starts = [0].into_iter().chain(self.runs.iter().map(|run| run.2));
+        starts.take(self.runs.len()).any(|start| may_have_tombstones(&self.contents[start..]))
     }
 
     pub fn row_ids(&self) -> Vec<i64> {

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use crate::directory::{Act, Author, Change, Entry, FreeSpace, Place, RowChange};
 use crate::lookup::Probes;
 use crate::mask::{Mask, positions_in};
-use crate::merge::{Groups, Rule, States, merge};
+use crate::merge::{Groups, Rule, Sides, States, merge};
 use crate::page::{PageImages, Pages};
 use crate::run_merge::{Run, RunMerge};
 use crate::segment::{self, Header, Summary};
@@ -57,7 +57,10 @@ fn table(rows: usize, random: &mut Rng) -> (Layout, Batch) {
     let order = random.choose_multiple(0..usize::from(SHAPES), 3);
     let compression = [Compression::Auto, Compression::Auto, Compression::Lz4, Compression::Zstd][random.usize(..4)];
     let order = order[random.usize(..3)..].to_vec();
-    (Layout { fields: (0..SHAPES).map(field).collect(), order, compression, buckets: None }, Batch { rows, columns })
+    (
+        Layout { fields: (0..SHAPES).map(field).collect(), order, compression, ..Layout::default() },
+        Batch { rows, columns },
+    )
 }
 
 fn sorted(layout: &Layout, batch: &Batch) -> Batch {
@@ -155,7 +158,13 @@ fn lookups_find_every_row_of_a_key() {
         let firsts: Vec<u32> = wanted.iter().map(|group| group[0]).collect();
         let probes = Probes { keys: layout.keys(&batch.take(&firsts)), rows: firsts.len() };
         let fields: Vec<Field> = layout.order.iter().map(|&field| layout.fields[field].clone()).collect();
-        let found = probes.find(&part, &fields, &probes.candidates(&header)).unwrap();
+        let found = probes
+            .find(
+                &part,
+                &fields,
+                &probes.few_candidates(&header).as_deref().map_or(Rows::Range(0..part.rows()), Rows::Listed),
+            )
+            .unwrap();
         assert_eq!(found.iter().map(|found| found.position).collect::<Vec<_>>(), wanted.concat());
     });
 }
@@ -250,13 +259,13 @@ fn free_space_fills_gaps_before_it_grows() {
 #[test]
 fn merging_goes_row_by_row() {
     let column = Vector::from_values(Kind::Int, [Value::Int(5), Value::Null, Value::Int(2), Value::Null]);
-    let batch = Batch { rows: 4, columns: vec![column; 4] };
+    let batch = vec![column; 4].into_iter().map(Sides::new).collect::<Vec<_>>();
     let add = |a: Value, b: Value| match (a, b) {
         (Value::Int(a), Value::Int(b)) => Scalar::Int(a + b),
         _ => Scalar::Null,
     };
     let greatest = Rule::Extreme(std::cmp::Ordering::Greater, Box::new(|a, b| a.cmp(&b)));
-    let rules = [Rule::Replace, Rule::ReplaceIfNotNull, greatest, Rule::Sum(Box::new(add))];
+    let rules = [Rule::Replace, Rule::ReplaceIfNotNull, greatest, Rule::Sum(6, Box::new(add))];
     let groups = Groups { rows: vec![0, 1, 2, 3], ends: vec![3, 4] };
     let states = |states| -> Vec<Vec<i64>> {
         merge(&batch, &groups, &rules, states).columns.iter().map(|column| column.ints_or(-1).to_vec()).collect()

@@ -169,6 +169,12 @@ impl Vector {
         }
     }
 
+    /// Makes each row NULL that is true in `rows`.
+    pub fn set_nulls(&mut self, rows: &[bool]) {
+        let kept: NullBuffer = rows.iter().map(|is_null| !is_null).collect();
+        self.nulls = NullBuffer::union(self.nulls.as_ref(), Some(&kept));
+    }
+
     /// The given rows. Byte strings are not copied, so the result keeps all of them alive; see [`Self::owned`].
     pub fn take(&self, rows: &[u32]) -> Self {
         let values = match &self.values {

@@ -11,6 +11,7 @@ mod buffer;
 pub mod encode;
 mod error;
 pub mod expr;
+pub mod find;
 pub mod join;
 mod memory;
 mod order;

@@ -52,7 +52,7 @@ impl Sample {
         let batch = Batch { rows: ROWS, columns: (0u16..).zip(KINDS).map(column).collect() };
         let fields =
             (1..).zip(KINDS).map(|(id, kind)| Field { id: ColumnId(id), kind, missing: Scalar::Null }).collect();
-        let layout = Arc::new(Layout { fields, order: vec![0], compression: Compression::Auto, buckets: None });
+        let layout = Arc::new(Layout { fields, order: vec![0], compression: Compression::Auto, ..Layout::default() });
         let segments = EncodeJob::start(layout.clone(), batch, 1, 1).finish(|| ()).unwrap();
         let live = rows.into_iter().enumerate().filter(|(row, _)| row % 65_536 % 7 > 0).map(|row| row.1).collect();
         Self { layout, segments, live, kinds: Kinds::default(), counters: Arc::default(), spilled: Cell::new(false) }

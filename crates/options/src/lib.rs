@@ -18,16 +18,29 @@ const SEQUENCE_COLUMN: &str = "sequence_column";
 const DISTRIBUTED_BY: &str = "distributed_by";
 const BUCKETS: &str = "buckets";
 const COMPRESSION: &str = "compression";
-const NOT_BUILT: [&str; 3] = ["delete_column", "tombstone_retention", "store_row_column"];
+const DELETE_COLUMN: &str = "delete_column";
+const TOMBSTONE_RETENTION: &str = "tombstone_retention";
+const STORE_ROW_COLUMN: &str = "store_row_column";
 const MAX_BUCKETS: u32 = 1 << 16;
 const DEFAULT_BUCKETS: u32 = 10;
 
 /// The options that doric takes.
-pub const NAMES: [&str; 8] =
-    [KEYS[0].0, KEYS[1].0, KEYS[2].0, AGGREGATES, SEQUENCE_COLUMN, DISTRIBUTED_BY, BUCKETS, COMPRESSION];
+pub const NAMES: [&str; 11] = [
+    KEYS[0].0,
+    KEYS[1].0,
+    KEYS[2].0,
+    AGGREGATES,
+    SEQUENCE_COLUMN,
+    DELETE_COLUMN,
+    TOMBSTONE_RETENTION,
+    DISTRIBUTED_BY,
+    BUCKETS,
+    STORE_ROW_COLUMN,
+    COMPRESSION,
+];
 
 pub fn is_ours(name: &str) -> bool {
-    NAMES.contains(&name) || NOT_BUILT.contains(&name)
+    NAMES.contains(&name)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -79,7 +92,6 @@ pub enum Class {
     InvalidValue,
     InvalidDefinition,
     UndefinedColumn,
-    NotSupported,
 }
 
 fn problem<T>(class: Class, message: String, hint: impl Into<String>) -> Result<T, Problem> {
@@ -92,6 +104,10 @@ pub struct Options {
     pub key: Vec<Name>,
     pub aggregates: Vec<(Function, Name)>,
     pub sequence_column: Option<Name>,
+    pub delete_column: Option<Name>,
+    /// An interval, which only the server can read.
+    pub tombstone_retention: Option<Vec<u8>>,
+    pub store_row_column: bool,
     pub distributed_by: Vec<Name>,
     buckets: Option<u32>,
     pub compression: Compression,
@@ -105,6 +121,13 @@ fn invalid<T>(option: &str, value: &[u8], hint: &str) -> Result<T, Problem> {
 fn column_list(option: &str, value: &[u8]) -> Result<Vec<Name>, Problem> {
     let hint = "Write column names with commas between them, as in 'a, b'.";
     Lexer(value).list(Lexer::name).map_or_else(|| invalid(option, value, hint), Ok)
+}
+
+fn one_column(option: &str, value: &[u8]) -> Result<Name, Problem> {
+    match <[Name; 1]>::try_from(column_list(option, value)?) {
+        Ok([column]) => Ok(column),
+        Err(_) => invalid(option, value, "Write the name of one column."),
+    }
 }
 
 fn aggregate_list(value: &[u8]) -> Result<Vec<(Function, Name)>, Problem> {
@@ -139,10 +162,16 @@ impl Options {
                 (_, Some((_, model))) => (options.model, options.key) = (*model, column_list(name, value)?),
                 (AGGREGATES, _) => options.aggregates = aggregate_list(value)?,
                 (DISTRIBUTED_BY, _) => options.distributed_by = column_list(name, value)?,
-                (SEQUENCE_COLUMN, _) => match <[Name; 1]>::try_from(column_list(name, value)?) {
-                    Ok([column]) => options.sequence_column = Some(column),
-                    Err(_) => return invalid(name, value, "Write the name of one column."),
-                },
+                (SEQUENCE_COLUMN, _) => options.sequence_column = Some(one_column(name, value)?),
+                (DELETE_COLUMN, _) => options.delete_column = Some(one_column(name, value)?),
+                (TOMBSTONE_RETENTION, _) => options.tombstone_retention = Some(value.to_vec()),
+                (STORE_ROW_COLUMN, _) => {
+                    options.store_row_column = match &value.trim_ascii().to_ascii_lowercase()[..] {
+                        b"true" | b"t" | b"on" | b"yes" | b"y" | b"1" => true,
+                        b"false" | b"f" | b"off" | b"no" | b"n" | b"0" => false,
+                        _ => return invalid(name, value, "Write true or false."),
+                    }
+                }
                 (BUCKETS, _) => {
                     options.buckets = str::from_utf8(value).ok().and_then(|count| count.trim().parse().ok());
                     if !options.buckets.is_some_and(|count| (1..=MAX_BUCKETS).contains(&count)) {
@@ -158,10 +187,7 @@ impl Options {
                         _ => return invalid(name, value, "Write auto, lz4, zstd or none."),
                     }
                 }
-                _ => {
-                    let message = format!("option \"{name}\" is not supported yet");
-                    return problem(Class::NotSupported, message, "Leave the option out.");
-                }
+                _ => return problem(Class::InvalidValue, format!("unknown option \"{name}\""), "Leave it out."),
             }
         }
         Ok(options)
@@ -180,11 +206,12 @@ impl Options {
     }
 
     /// Each option that names columns, with them.
-    pub fn named_columns(&self) -> [(&'static str, Vec<&Name>); 4] {
+    pub fn named_columns(&self) -> [(&'static str, Vec<&Name>); 5] {
         [
             (self.key_option(), self.key.iter().collect()),
             (AGGREGATES, self.aggregates.iter().map(|aggregate| &aggregate.1).collect()),
             (SEQUENCE_COLUMN, self.sequence_column.iter().collect()),
+            (DELETE_COLUMN, self.delete_column.iter().collect()),
             (DISTRIBUTED_BY, self.distributed_by.iter().collect()),
         ]
     }
@@ -210,7 +237,7 @@ impl Options {
                     );
                 }
                 let in_key = self.key.contains(name);
-                if in_key && [AGGREGATES, SEQUENCE_COLUMN].contains(&option) {
+                if in_key && [AGGREGATES, SEQUENCE_COLUMN, DELETE_COLUMN].contains(&option) {
                     let message = format!("key column \"{name}\" cannot be in option \"{option}\"");
                     return wrong(message, format!("Remove it from \"{option}\" or from \"{key}\"."));
                 }
@@ -220,16 +247,23 @@ impl Options {
                 }
             }
         }
+        let (is_unique, is_retained) = (self.model == Model::Unique, self.tombstone_retention.is_some());
         let needs = [
-            (AGGREGATES, !self.aggregates.is_empty(), Model::Aggregate),
-            (SEQUENCE_COLUMN, self.sequence_column.is_some(), Model::Unique),
+            (AGGREGATES, !self.aggregates.is_empty() && self.model != Model::Aggregate, KEYS[2].0),
+            (SEQUENCE_COLUMN, self.sequence_column.is_some() && !is_unique, KEYS[1].0),
+            (DELETE_COLUMN, self.delete_column.is_some() && !is_unique, KEYS[1].0),
+            (TOMBSTONE_RETENTION, is_retained && self.delete_column.is_none(), DELETE_COLUMN),
+            (TOMBSTONE_RETENTION, is_retained && self.sequence_column.is_none(), SEQUENCE_COLUMN),
         ];
-        if let Some((option, _, model)) = needs.into_iter().find(|&(_, is_set, model)| is_set && self.model != model) {
-            let key = KEYS[model as usize].0;
+        if let Some((option, _, other)) = needs.into_iter().find(|need| need.1) {
             return wrong(
-                format!("option \"{option}\" needs option \"{key}\""),
-                format!("Set \"{key}\", or leave \"{option}\" out."),
+                format!("option \"{option}\" needs option \"{other}\""),
+                format!("Set \"{other}\", or leave \"{option}\" out."),
             );
+        }
+        if let Some(name) = self.delete_column.as_ref().filter(|_| self.delete_column == self.sequence_column) {
+            let message = format!("column \"{name}\" cannot be both \"{SEQUENCE_COLUMN}\" and \"{DELETE_COLUMN}\"");
+            return wrong(message, "Use two columns.".into());
         }
         let unmerged = |column: &&Name| !self.key.contains(column) && self.aggregate_of(column).is_none();
         match columns.iter().find(unmerged).filter(|_| self.model == Model::Aggregate) {

@@ -1,7 +1,8 @@
 //! Options as text, and how they follow changes to the table's columns.
 
 use crate::{
-    AGGREGATES, BUCKETS, Class, DISTRIBUTED_BY, Function, Model, Name, Options, Problem, SEQUENCE_COLUMN, problem,
+    AGGREGATES, BUCKETS, Class, DELETE_COLUMN, DISTRIBUTED_BY, Function, Model, Name, Options, Problem,
+    SEQUENCE_COLUMN, problem,
 };
 
 /// doric's options with their values as the user wrote them.
@@ -74,6 +75,7 @@ impl Settings {
         let key = options.key_option();
         match options.model {
             _ if options.sequence_column.as_ref() == Some(column) => refuse(SEQUENCE_COLUMN, "Reset the option first."),
+            _ if options.delete_column.as_ref() == Some(column) => refuse(DELETE_COLUMN, "Reset the option first."),
             Model::Unique if options.key.contains(column) => refuse(key, "Rows could be lost. Change the key first."),
             Model::Aggregate if options.key == [column.clone()] => {
                 refuse(key, "The table needs a key. Change it first.")

@@ -2,6 +2,7 @@
 
 mod prefix;
 mod summary;
+pub(crate) mod whole_rows;
 
 use std::ops::Range;
 
@@ -91,6 +92,10 @@ impl Header {
         self.column_index(id).map(|index| &self.columns[index])
     }
 
+    pub fn has_tombstones(&self) -> bool {
+        self.columns.last().is_some_and(|last| last.id == ColumnId::TOMBSTONE && !last.chunk.is_empty())
+    }
+
     /// The column for `field`, if its summary speaks of values of the field's kind.
     pub fn summarized(&self, field: &Field) -> Option<&Column> {
         self.column(field.id).filter(|column| column.kind == field.kind)
@@ -114,11 +119,13 @@ pub struct Encoded {
 /// A column past the layout's fields holds row ids that the rows keep.
 pub fn encode(layout: &Layout, batch: &Batch, order: &[u32], id: u64) -> Encoded {
     let (mut bytes, mut raw_bytes) = (Vec::new(), 8 * (order.len() * layout.fields.len()) as u64);
+    let mut kept = Vec::new();
     let encode_column = |(field, column): (&Field, &Vector)| {
         let vector = column.take(order);
         if let Values::Bytes(strings) = &vector.values {
             raw_bytes += (0..order.len()).map(|row| strings.get(row).len() as u64).sum::<u64>();
         }
+        kept.extend(layout.stores_whole_rows.then(|| (field.id, vector.clone())));
         let nulls = vector.some_nulls().map_or(0, |nulls| nulls.null_count());
         let (chunk, summary) = match nulls == order.len() {
             true => (0..0, Summary::Empty),
@@ -127,6 +134,7 @@ pub fn encode(layout: &Layout, batch: &Batch, order: &[u32], id: u64) -> Encoded
         Column { id: field.id, kind: field.kind, nulls: nulls as u32, summary, chunk }
     };
     let mut columns: Vec<Column> = layout.fields.iter().zip(&batch.columns).map(encode_column).collect();
+    columns.extend(layout.stores_whole_rows.then(|| whole_rows::encode(kept, order.len(), &mut bytes)));
     columns.sort_by_key(|column| column.id);
 
     let ids = batch.columns.get(layout.fields.len()).map(|ids| simd::gather(ids.ints(), order));

@@ -4,24 +4,29 @@
 //! These are the steps of PostgreSQL's `INSERT … ON CONFLICT`, on the state that its executor has set up, with the
 //! model's key as an arbiter that needs no index.
 
+mod conflict;
+
 use std::ptr::null_mut;
 
+use doric_columns::Batch;
 use doric_columns::directory::{Act, Place};
-use pgrx::pg_sys::{self, CmdType, OnConflictAction, ResultRelInfo, TM_Result, TupleTableSlot, WCOKind};
+use doric_columns::fate::Fate;
+use doric_options::Model;
+use pgrx::pg_sys::{self, CmdType, OnConflictAction, ResultRelInfo, TupleTableSlot, WCOKind};
 
 use super::constraints::Constraints;
 use super::definition::Definition;
 use super::keys::{self, Seat};
+use super::partial::Lists;
 use super::pending::{self, Shared};
 use super::small::write_row;
-use super::{indexes, keyed, request, routing};
-use crate::pg::error::{Code, report, serialization_failure};
+use super::{combine, indexes, request, routing};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::slot::Slot;
 use crate::pg::{node, transaction, version};
-use crate::rows::{Patience, fetch, serializable};
+use crate::rows::{Patience, serializable};
 use crate::shared::speculation;
-use crate::store::tid::{id_of, tid_of};
+use crate::store::tid::tid_of;
 use crate::store::{Directory, Store};
 
 /// A running INSERT or COPY. Every method is unsafe because it trusts the executor's state behind the pointers.
@@ -42,17 +47,32 @@ struct Arrival<'a> {
     slot: Slot,
 }
 
-/// The old and new row that RETURNING shows, if a row was stored.
+/// The old and new row that RETURNING shows, if the arrival counts. One that deletes has no new row.
 type Stored = Option<(*mut TupleTableSlot, *mut TupleTableSlot)>;
 
-fn is_from_command(table: Relation, tid: pg_sys::ItemPointerData, command: pg_sys::CommandId) -> bool {
-    id_of(tid).is_some_and(|id| fetch::is_from_command(&Directory::open(Store::of(table), Lock::Read), id, command))
-}
+impl Arrival<'_> {
+    /// What the model makes of the row, which is `given`, and what its key has.
+    fn meet(&self, stored: Option<&Batch>, given: &Batch) -> (Fate, Batch) {
+        let partial = self.writer.borrow().partial.clone();
+        combine::meet(self.table, self.definition, partial.as_deref(), stored, given.clone())
+    }
 
-fn refuse_second_touch() -> ! {
-    report(Code::ERRCODE_CARDINALITY_VIOLATION, "ON CONFLICT DO UPDATE command cannot affect row a second time")
-        .hint("Ensure that no rows proposed for insertion within the same command have duplicate constrained values.")
-        .raise()
+    /// Gives a free key to a row or tombstone, and returns its id, unless another transaction came first.
+    fn write(
+        &self,
+        directory: &Directory,
+        row: &Batch,
+        ticket: keys::Ticket,
+        before_writing: impl FnOnce(),
+    ) -> Option<u64> {
+        let (id, stamp) = (directory.store.take_row_ids(1), directory.stamp(self.writer.borrow().command));
+        ticket.redeem(directory, stamp, id).then(|| {
+            before_writing();
+            write_row(directory, self.definition, stamp, row, id);
+            serializable::wrote(self.table, std::iter::empty(), [ticket.hash].into_iter());
+            id
+        })
+    }
 }
 
 impl Inserter {
@@ -69,6 +89,45 @@ impl Inserter {
         self.plan.map_or(OnConflictAction::ONCONFLICT_NONE, |plan| plan.onConflictAction)
     }
 
+    fn named(self) -> Relation {
+        // SAFETY: the constructor's promise.
+        unsafe { Relation::from_raw((*(*self.state).rootResultRelInfo).ri_RelationDesc) }
+    }
+
+    fn may_delete(self) -> bool {
+        self.action() == OnConflictAction::ONCONFLICT_NONE
+            && self.named().triggers().is_some()
+            && Definition::if_keyed(self.named()).is_some_and(|own| own.deletion.is_some())
+    }
+
+    /// Where deleted rows go for the triggers that have a transition table. Each call leads to the same one.
+    fn deleted_rows(self) -> *mut pg_sys::TransitionCaptureState {
+        // SAFETY: the constructor's promise.
+        unsafe {
+            let triggers = (*(*self.state).rootResultRelInfo).ri_TrigDesc;
+            pg_sys::MakeTransitionCaptureState(triggers, self.named().oid(), CmdType::CMD_DELETE)
+        }
+    }
+
+    /// A partial update sets only the columns that it names, which triggers and locks go by.
+    fn narrow_updated_columns(self) {
+        // SAFETY: the constructor's promise.
+        unsafe {
+            let (table, index) = (self.named(), (*(*self.state).rootResultRelInfo).ri_RangeTableIndex);
+            let inserted = pg_sys::ExecGetInsertedCols((*self.state).rootResultRelInfo, self.estate);
+            if let Some(lists) = Lists::current(table.oid(), self.plan.map(|_| inserted))
+                && let Some(definition) = Definition::if_keyed(table).filter(|own| own.model == Model::Unique)
+            {
+                let set = definition.columns.iter().filter(|own| own.function.is_some() && lists.mention(own.number));
+                version::set_updated_columns_for_now(
+                    self.estate,
+                    index,
+                    node::column_set(set.map(|own| own.number.into())),
+                );
+            }
+        }
+    }
+
     pub fn begin(self) {
         // SAFETY: the constructor's promise.
         unsafe {
@@ -77,10 +136,14 @@ impl Inserter {
                 let table = (*(*root).ri_RelationDesc).rd_id;
                 state.mt_oc_transition_capture =
                     pg_sys::MakeTransitionCaptureState((*root).ri_TrigDesc, table, CmdType::CMD_UPDATE);
+                self.narrow_updated_columns();
             }
             pg_sys::ExecBSInsertTriggers(self.estate, root);
             if self.action() != OnConflictAction::ONCONFLICT_NOTHING {
                 pg_sys::ExecBSUpdateTriggers(self.estate, root);
+            }
+            if self.may_delete() {
+                pg_sys::ExecBSDeleteTriggers(self.estate, root);
             }
         }
     }
@@ -89,6 +152,9 @@ impl Inserter {
         // SAFETY: the constructor's promise.
         unsafe {
             let (state, root) = (&*self.state, (*self.state).rootResultRelInfo);
+            if self.may_delete() {
+                pg_sys::ExecASDeleteTriggers(self.estate, root, self.deleted_rows());
+            }
             if self.action() != OnConflictAction::ONCONFLICT_NOTHING {
                 pg_sys::ExecASUpdateTriggers(self.estate, root, state.mt_oc_transition_capture);
             }
@@ -114,7 +180,7 @@ impl Inserter {
             let arrival = Arrival { target, table, definition, writer, slot };
             let stored = if self.takes_batches(&arrival) {
                 writer.borrow_mut().start_inserting(table, false);
-                Constraints::of_target(target, self.estate).prepare(slot, definition.stores_rows_as_given());
+                Constraints::of_target(target, self.estate).prepare(slot, writer.borrow().stores_rows_as_given());
                 pending::push(writer, slot);
                 Some((null_mut(), slot.raw()))
             } else {
@@ -122,7 +188,7 @@ impl Inserter {
             };
             let Some((old, new)) = stored else { return null_mut() };
             (*self.estate).es_processed += u64::from((*self.state).canSetTag);
-            if (*target).ri_projectReturning.is_null() {
+            if (*target).ri_projectReturning.is_null() || new.is_null() {
                 null_mut()
             } else {
                 version::returning(self.estate, target, old, new, source)
@@ -132,10 +198,8 @@ impl Inserter {
 
     fn takes_batches(self, arrival: &Arrival) -> bool {
         *arrival.writer.borrow_mut().takes_batches.get_or_insert_with(|| {
-            // SAFETY: the constructor's promise.
-            let named = unsafe { Relation::from_raw((*(*self.state).rootResultRelInfo).ri_RelationDesc) };
             self.plan.and_then(request::observer).is_none()
-                && !request::has_write_trigger(named)
+                && !request::has_write_trigger(self.named())
                 && !request::has_write_trigger(arrival.table)
                 && !indexes::watch_each_row(arrival.table, arrival.definition)
         })
@@ -178,12 +242,17 @@ impl Inserter {
             self.check(WCOKind::WCO_RLS_INSERT_CHECK, target, slot.raw());
             if is_explicit {
                 constraints.check(slot);
+            } else if definition.is_flagged(slot) {
+                writer.borrow().request.require_delete_privilege();
             }
             constraints.check_partition(slot, has_trigger);
 
             pending::flush_table(table.oid());
-            let (row, (by_key, by_indexes)) = (definition.batch_of(&[slot]), self.arbiters(arrival));
+            let (row, (by_key, by_indexes)) = (definition.batch_of(slot), self.arbiters(arrival));
             let by_indexes = by_indexes.filter(|_| (*target).ri_NumIndices > 0);
+            let is_plain = is_explicit || (writer.borrow().partial.is_none() && definition.deletion.is_none());
+            // What the key is to get, once this transaction has deleted what it had.
+            let mut next = None;
             loop {
                 let directory = Directory::open(Store::of(table), Lock::Write);
                 let (seat, mut conflict) =
@@ -199,15 +268,33 @@ impl Inserter {
                     )
                 };
                 let stored = match seat {
-                    Seat::Taken(id) if by_key => self.meet(arrival, tid_of(id)),
-                    _ if !by_indexes.is_none_or(&mut is_free) => self.meet(arrival, conflict),
+                    Seat::Taken(id) if by_key => self.meet(arrival, tid_of(id), &mut next),
+                    _ if !by_indexes.is_none_or(&mut is_free) => self.meet(arrival, conflict, &mut next),
                     Seat::Taken(_) => keys::refuse_duplicate(table, definition, &writer.borrow().request, &row),
-                    Seat::Free(ticket) => {
-                        if !is_explicit {
-                            constraints.check(slot);
+                    Seat::Buried(tombstone) => match (!is_explicit).then(|| arrival.meet(Some(&tombstone.row), &row)) {
+                        Some((Fate::Unchanged, _)) => Some(None),
+                        outcome => {
+                            let is_deleted = tombstone.try_delete(&directory, directory.stamp(writer.borrow().command));
+                            next = outcome.filter(|_| is_deleted);
+                            None
                         }
-                        self.insert_new(arrival, &directory, &row, ticket, by_indexes)
-                            .then_some(Some((null_mut(), slot.raw())))
+                    },
+                    Seat::Free(ticket) => {
+                        match next.clone().or_else(|| (!is_plain).then(|| arrival.meet(None, &row))) {
+                            None | Some((Fate::Lives, _)) => {
+                                definition.refuse_deleted_slot(table, slot);
+                                if !is_explicit {
+                                    constraints.check(slot);
+                                }
+                                self.insert_new(arrival, &directory, &row, ticket, by_indexes)
+                                    .then_some(Some((null_mut(), slot.raw())))
+                            }
+                            Some((fate, tombstone)) => {
+                                let is_done = fate != Fate::Buried
+                                    || arrival.write(&directory, &tombstone, ticket, || ()).is_some();
+                                is_done.then_some(Some((null_mut(), null_mut())))
+                            }
+                        }
                     }
                 };
                 if let Some(stored) = stored {
@@ -222,22 +309,20 @@ impl Inserter {
         self,
         arrival: &Arrival,
         directory: &Directory,
-        row: &doric_columns::Batch,
+        row: &Batch,
         ticket: keys::Ticket,
         arbiters: Option<*mut pg_sys::List>,
     ) -> bool {
         let &Arrival { target, table, writer, slot, .. } = arrival;
-        let (id, stamp) = (directory.store.take_row_ids(1), directory.stamp(writer.borrow().command));
-        if !ticket.redeem(directory, stamp, id) {
-            return false;
-        }
         let (xid, mut has_conflict, mut rechecks) = (transaction::current_xid(), false, null_mut());
+        let mut token = None;
         // SAFETY: the constructor's promise, and the arrival's slot is a row of its target.
         unsafe {
-            let token = arbiters.map(|_| pg_sys::SpeculativeInsertionLockAcquire(xid));
-            token.inspect(|&token| speculation::begin(xid, token));
-            write_row(directory, arrival.definition, stamp, row, id);
-            serializable::wrote(table, std::iter::empty(), [ticket.hash].into_iter());
+            let speculate = || {
+                token = arbiters.map(|_| pg_sys::SpeculativeInsertionLockAcquire(xid));
+                token.inspect(|&token| speculation::begin(xid, token));
+            };
+            let Some(id) = arrival.write(directory, row, ticket, speculate) else { return false };
             pg_sys::pgstat_count_heap_insert(table.raw(), 1);
             crate::table_am::slot::identify(slot, table.oid(), Some(id), false);
             if (*target).ri_NumIndices > 0 {
@@ -272,166 +357,5 @@ impl Inserter {
             }
         }
         !has_conflict
-    }
-
-    /// Deals with the stored row that an arrival conflicts with. `None` if that has changed meanwhile.
-    unsafe fn meet(self, arrival: &Arrival, mut tid: pg_sys::ItemPointerData) -> Option<Stored> {
-        let &Arrival { target, table, definition, writer, slot } = arrival;
-        let (estate, mut failure) = (self.estate, pg_sys::TM_FailureData::default());
-        // SAFETY: the constructor's promise. The slots are the target's, and the TID is of one of its rows.
-        unsafe {
-            let (old, snapshot) = (pg_sys::ExecGetReturningSlot(estate, target), (*estate).es_snapshot);
-            let require_visible = || {
-                if transaction::keeps_one_snapshot() && !crate::table_am::is_visible_or_own(table, tid, snapshot) {
-                    serialization_failure("concurrent update");
-                }
-            };
-            match self.action() {
-                OnConflictAction::ONCONFLICT_NOTHING => {
-                    require_visible();
-                    return Some(None);
-                }
-                OnConflictAction::ONCONFLICT_NONE => writer.borrow().request.require_update_privilege(definition),
-                _ if is_from_command(table, tid, (*estate).es_output_cid) => refuse_second_touch(),
-                _ => {}
-            }
-            let (mode, waits) = (pg_sys::ExecUpdateLockMode(estate, target), pg_sys::LockWaitPolicy::LockWaitBlock);
-            let mut locked = tid;
-            match pg_sys::table_tuple_lock(
-                table.raw(),
-                &raw mut locked,
-                snapshot,
-                old,
-                (*estate).es_output_cid,
-                mode,
-                waits,
-                0,
-                &raw mut failure,
-            ) {
-                TM_Result::TM_Ok => require_visible(),
-                TM_Result::TM_Invisible | TM_Result::TM_SelfModified => refuse_second_touch(),
-                TM_Result::TM_Deleted if transaction::keeps_one_snapshot() => {
-                    serialization_failure("concurrent delete")
-                }
-                _ if transaction::keeps_one_snapshot() => serialization_failure("concurrent update"),
-                _ => return None,
-            }
-            let new = match (*target).ri_onConflict.as_ref() {
-                Some(clause) => {
-                    let context = &mut *(*self.state).ps.ps_ExprContext;
-                    (context.ecxt_scantuple, context.ecxt_innertuple, context.ecxt_outertuple) =
-                        (old, slot.raw(), null_mut());
-                    if !pg_sys::ExecQual(clause.oc_WhereClause, context) {
-                        return Some(None);
-                    }
-                    self.check(WCOKind::WCO_RLS_CONFLICT_CHECK, target, old);
-                    Slot::from_raw(pg_sys::ExecProject(clause.oc_ProjInfo))
-                }
-                None => {
-                    let pair = definition.batch_of(&[Slot::from_raw(old), slot]);
-                    let Some(merged) = keyed::merge_pair(definition, &pair) else { return Some(None) };
-                    definition.show(&merged, 0, slot);
-                    slot.materialize();
-                    self.check(WCOKind::WCO_RLS_CONFLICT_CHECK, target, old);
-                    slot
-                }
-            };
-            Some(self.update(arrival, &mut tid, new).then_some((old, new.raw())))
-        }
-    }
-
-    /// An error shows the columns that the statement sets, even to a role that may not read them. After the model's
-    /// merge they may hold stored values, so the target passes for one that no statement names.
-    fn hiding_merged_values(self, definition: &Definition, check: impl FnOnce()) {
-        if self.action() != OnConflictAction::ONCONFLICT_NONE || definition.stores_rows_as_given() {
-            return check();
-        }
-        // SAFETY: the constructor's promise. After an error the state is not used again.
-        unsafe {
-            let index = &raw mut (*(*self.state).rootResultRelInfo).ri_RangeTableIndex;
-            let named = index.replace(0);
-            check();
-            *index = named;
-        }
-    }
-
-    /// Replaces a row that this transaction has locked. Returns false if a trigger says not to.
-    unsafe fn update(self, arrival: &Arrival, tid: &mut pg_sys::ItemPointerData, new: Slot) -> bool {
-        let (&Arrival { target, table, definition, .. }, estate) = (arrival, self.estate);
-        let (mut failure, mut mode, mut indexes) = Default::default();
-        // SAFETY: the constructor's promise, and `new` is a row of the target.
-        unsafe {
-            new.materialize();
-            let (has_trigger, recheck) = (
-                (*target).ri_TrigDesc.as_ref().is_some_and(|own| own.trig_update_before_row),
-                &raw mut (*self.state).mt_epqstate,
-            );
-            if has_trigger
-                && !pg_sys::ExecBRUpdateTriggers(
-                    estate,
-                    recheck,
-                    target,
-                    tid,
-                    null_mut(),
-                    new.raw(),
-                    null_mut(),
-                    &raw mut failure,
-                    false,
-                )
-            {
-                return false;
-            }
-            let constraints = Constraints::of_target(target, estate);
-            constraints.generate(new, CmdType::CMD_UPDATE);
-            if table.class().relispartition && !pg_sys::ExecPartitionCheck(target, new.raw(), estate, false) {
-                report(Code::ERRCODE_FEATURE_NOT_SUPPORTED, "invalid ON UPDATE specification")
-                    .detail("The result tuple would appear in a different partition than the original tuple.")
-                    .raise();
-            }
-            self.check(WCOKind::WCO_RLS_UPDATE_CHECK, target, new.raw());
-            self.hiding_merged_values(definition, || constraints.check(new));
-            let (command, snapshot) = ((*estate).es_output_cid, (*estate).es_snapshot);
-            let result = pg_sys::table_tuple_update(
-                table.raw(),
-                tid,
-                new.raw(),
-                command,
-                snapshot,
-                null_mut(),
-                true,
-                &raw mut failure,
-                &raw mut mode,
-                &raw mut indexes,
-            );
-            if result != TM_Result::TM_Ok {
-                report(
-                    Code::ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION,
-                    "tuple to be updated was already modified by an operation triggered by the current command",
-                )
-                .hint("Consider using an AFTER trigger instead of a BEFORE trigger to propagate changes to other rows.")
-                .raise();
-            }
-            let rechecks = match (*target).ri_NumIndices > 0 && indexes != pg_sys::TU_UpdateIndexes::TU_None {
-                true => {
-                    pg_sys::ExecInsertIndexTuples(target, new.raw(), estate, true, false, null_mut(), null_mut(), false)
-                }
-                false => null_mut(),
-            };
-            let capture = (*self.state).mt_oc_transition_capture;
-            pg_sys::ExecARUpdateTriggers(
-                estate,
-                target,
-                null_mut(),
-                null_mut(),
-                tid,
-                null_mut(),
-                new.raw(),
-                rechecks,
-                capture,
-                false,
-            );
-            self.hiding_merged_values(definition, || self.check(WCOKind::WCO_VIEW_CHECK, target, new.raw()));
-        }
-        true
     }
 }
