@@ -1,6 +1,5 @@
 """Triggers see what they would on heap, where a merge is INSERT ... ON CONFLICT DO UPDATE."""
 
-import psycopg
 import pytest
 
 from harness import shapes, sqlstate
@@ -191,15 +190,16 @@ def test_a_deferred_trigger_finds_row_versions_that_are_gone(twin: Twin, shape: 
 
 
 @shapes.each(*KEYED)
-def test_copy_options_that_cannot_fire_triggers_are_refused(twin: Twin, shape: Shape) -> None:
+def test_copy_options_keep_the_triggers_of_a_merge(twin: Twin, shape: Shape) -> None:
     shape.create(twin)
     log_events(twin)
     for clause in ("WHERE k > 0", "(FREEZE)", "(ON_ERROR ignore)"):
-        twin.doric.run("BEGIN", "TRUNCATE t")
-        with pytest.raises(psycopg.errors.FeatureNotSupported):
-            twin.doric.copy_in(f"COPY t (k) FROM STDIN {clause}", b"1\n")
-        twin.doric.run("ROLLBACK")
-    twin.assert_intact()
+        twin.run("BEGIN", "TRUNCATE t", "INSERT INTO t VALUES (2, 7, 'old')")
+        twin.doric.copy_in(f"COPY t FROM STDIN {clause}", b"1\t1\ta\n2\t2\tb\n")
+        twin.heap.run(for_heap(f"INSERT INTO t VALUES (1, 1, 'a'), (2, 2, 'b') {shape.merge()}"))
+        twin.run("COMMIT")
+        assert_same_log(twin)
+        twin.assert_intact()
 
 
 @pytest.mark.parametrize("model", [Model.DUPLICATE, Model.UNIQUE])

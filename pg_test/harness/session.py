@@ -68,8 +68,8 @@ class Session:
                 copy.write(data)
             return cursor.rowcount
 
-    def copy_out(self, source: str) -> bytes:
-        with self.connection.cursor().copy(f"COPY {source} TO STDOUT") as copy:
+    def copy_out(self, source: str, options: str = "") -> bytes:
+        with self.connection.cursor().copy(f"COPY {source} TO STDOUT {options}") as copy:
             return b"".join(copy)
 
     def plan(self, statement: str, *, analyze: bool = False) -> Plan:

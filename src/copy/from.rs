@@ -6,9 +6,9 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys;
 
-use super::parser::Parser;
 use super::sink;
 use super::source::Source;
+use super::standard::Standard;
 use crate::pg::node::{self, Node};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::{self, version};
@@ -62,7 +62,7 @@ fn open(copy: &CopyFrom) -> Option<Box<dyn Source>> {
     let mut options = pg_sys::CopyFormatOptions::default();
     // SAFETY: it only reads the statement's options.
     unsafe { pg_sys::ProcessCopyOptions(copy.parse, &raw mut options, true, copy.statement.options) };
-    (!options.freeze || may_freeze(copy.table)).then(|| Box::new(Parser::open(copy)) as _)
+    (!options.freeze || may_freeze(copy.table)).then(|| Box::new(Standard::open(copy)) as _)
 }
 
 /// FREEZE has its usual conditions, and no effect.

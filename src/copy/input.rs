@@ -116,6 +116,7 @@ impl Input {
     /// Appends what has arrived, until there are `length` bytes.
     pub fn read_ahead(&mut self, into: &mut Vec<u8>, length: usize) {
         let (before, mut last) = (into.len(), usize::MAX);
+        into.reserve_exact(if self.end.is_none() { length.saturating_sub(before) } else { 0 });
         while self.end.is_none() && into.len() < length && into.len() != last {
             last = into.len();
             self.read_once(into, length - last, false);

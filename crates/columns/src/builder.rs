@@ -21,12 +21,17 @@ impl VectorBuilder {
         Self { words: if bytes.is_some() { vec![0] } else { Vec::new() }, bytes, nulls: NullBufferBuilder::new(0) }
     }
 
+    /// An empty builder with room for `rows` rows, whose strings take `bytes`.
+    pub fn with_capacity(kind: Kind, rows: usize, bytes: usize) -> Self {
+        let mut builder = Self::new(kind);
+        builder.words.reserve_exact(rows);
+        builder.bytes.iter_mut().for_each(|own| own.reserve_exact(bytes));
+        builder
+    }
+
     /// An empty builder with room for `rows` rows like those of `sample`.
     pub fn with_room_for(sample: &Vector, rows: usize) -> Self {
-        let mut builder = Self::new(sample.storage_kind());
-        builder.words.reserve_exact(rows);
-        builder.bytes.iter_mut().for_each(|bytes| bytes.reserve_exact(sample.bytes() / sample.rows().max(1) * rows));
-        builder
+        Self::with_capacity(sample.storage_kind(), rows, sample.bytes() / sample.rows().max(1) * rows)
     }
 
     /// An empty builder with room for a little more than this one holds.

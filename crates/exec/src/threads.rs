@@ -71,6 +71,17 @@ fn pool(helpers: usize) -> Option<Arc<ThreadPool>> {
     pool.clone()
 }
 
+/// Lets a helper do `work`, unless `helpers` are working when its turn comes. The caller must be able to do without:
+/// it gets no word of whether the work was done, or has panicked.
+pub fn offer(helpers: usize, work: impl FnOnce() + Send + 'static) {
+    let Some(pool) = (helpers > 0).then(|| pool(helpers)).flatten() else { return };
+    pool.spawn(move || {
+        if WORKING.load(SeqCst) < helpers {
+            unless_halted(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)));
+        }
+    });
+}
+
 /// Which thread a task is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Runner {

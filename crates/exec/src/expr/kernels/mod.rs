@@ -21,7 +21,7 @@ pub use self::math::MathKernel;
 pub use self::numbers::{Operator, Width};
 pub use self::text::TextKernel;
 pub(super) use self::text::starts_character;
-pub use self::time::{Epoch, Interval, TimeArithmetic, TimeField, TimeFormat, TimeKernel, Zone};
+pub use self::time::{Epoch, Interval, TimeArithmetic, TimeField, TimeFormat, TimeKernel, Zone, first_day_of_month};
 use crate::{Error, Order, Result};
 
 #[derive(Debug, Clone)]

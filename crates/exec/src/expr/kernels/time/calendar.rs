@@ -53,11 +53,17 @@ impl Civil {
         }
     }
 
+    #[inline]
     fn first_day(year: i64, month: i64) -> i64 {
         let years = year - 2000 - i64::from(month <= 2);
         let before = days_before_year(years.rem_euclid(400)) + days_before_month((month + 9) % 12);
         CYCLE_START + years.div_euclid(400) * CYCLE_DAYS + before
     }
+}
+
+#[inline]
+pub fn first_day_of_month(year: i64, month: i64) -> i64 {
+    Civil::first_day(year, month)
 }
 
 /// 2000-01-01 was a Saturday.

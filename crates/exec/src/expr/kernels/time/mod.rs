@@ -12,7 +12,7 @@ use arrow::buffer::NullBuffer;
 use doric_columns::{Vector, float, mask, numeric, simd};
 
 pub use self::arithmetic::{Interval, TimeArithmetic};
-pub use self::calendar::TimeField;
+pub use self::calendar::{TimeField, first_day_of_month};
 use self::calendar::{extract_from_day, truncate_day};
 pub use self::epoch::Epoch;
 pub use self::format::TimeFormat;
