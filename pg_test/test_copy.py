@@ -123,7 +123,9 @@ def test_defaults_and_generated_columns(twin: Twin) -> None:
     for change in ("DROP twice", "DROP n", "ALTER e SET DEFAULT repeat('e', 9999)", "DROP today"):
         assert assert_same_copy(twin, "COPY t (k) FROM STDIN (ON_ERROR ignore)", data).fast_rows
         twin.run(f"ALTER TABLE t {change}")
-    twin.run("ALTER TABLE t ADD missing int", "TRUNCATE t", "ALTER TABLE t ALTER missing SET NOT NULL")
+    twin.run(
+        "ALTER TABLE t ADD missing int", "TRUNCATE t", "ALTER TABLE t ALTER missing SET NOT NULL"
+    )
     assert assert_same_copy(twin, "COPY t (k) FROM STDIN", b"1\n2\n").failure
 
 
@@ -198,7 +200,9 @@ def test_an_endless_copy_is_cancelled(workspace: Workspace) -> None:
     session, watcher = workspace.connect(), workspace.connect()
     session.run(Table("k int", Model.UNIQUE, "k").create_doric, "SET doric.work_mem = '16MB'")
     running = session.start("COPY t FROM PROGRAM 'yes 1'")
-    progress = f"SELECT 1 FROM pg_stat_progress_copy WHERE pid = {session.pid} AND tuples_processed > 9"
+    progress = (
+        f"SELECT 1 FROM pg_stat_progress_copy WHERE pid = {session.pid} AND tuples_processed > 9"
+    )
     wait_until(lambda: watcher.rows(progress), "rows arrive")
     watcher.run(f"SELECT pg_cancel_backend({session.pid})")
     assert running.sqlstate() == sqlstate.QUERY_CANCELED

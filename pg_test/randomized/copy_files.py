@@ -127,10 +127,13 @@ class Dialect:
 
     @classmethod
     def draw(cls, r: random.Random) -> "Dialect":
-        is_csv, quote = r.random() < 0.6, r.choice("\"\"'")
+        is_csv, quote = r.random() < 0.6, r.choice('""\'')
         null = r.choice(["" if is_csv else "\\N"] * 3 + ["NULL", "a", ""])
         default = r.choice([None, None, "\\D"])
-        escape, line_end = r.choice([quote, quote, "\\"]), r.choice(["\n"] * 6 + ["\r\n"] * 5 + ["\r"])
+        escape, line_end = (
+            r.choice([quote, quote, "\\"]),
+            r.choice(["\n"] * 6 + ["\r\n"] * 5 + ["\r"]),
+        )
         return cls(is_csv, r.choice(",,\t|;"), null, default, quote, escape, line_end)
 
     def options(self) -> list[str]:
@@ -141,7 +144,12 @@ class Dialect:
 
     def field(self, r: random.Random, value: str) -> str:
         if not self.is_csv:
-            escapes = {"\\": "\\\\", "\n": r.choice(["\\n", "\\\n"]), "\r": "\\r", "é": "\\303\\251"}
+            escapes = {
+                "\\": "\\\\",
+                "\n": r.choice(["\\n", "\\\n"]),
+                "\r": "\\r",
+                "é": "\\303\\251",
+            }
             escapes |= {self.delimiter: f"\\{self.delimiter}"}
             return "".join(escapes.get(letter, letter) for letter in value)
         special = (self.delimiter, self.quote, "\n", "\r")

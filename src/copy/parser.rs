@@ -102,8 +102,9 @@ impl Parser {
             let state = &mut *self.0;
             let line = line.filter(|_| !state.opts.binary);
             (state.cur_lineno, state.line_buf_valid) = (number, line.is_some());
-            (state.cur_attname, state.cur_attval) = (null(), null());
             if let Some(line) = line {
+                // A skipped row leaves its column in the position until another row has been converted.
+                (state.cur_attname, state.cur_attval) = (null(), null());
                 let length =
                     (line.len() - 1 - usize::from(state.eol_type == CopyState::ENDS_WITH_CRLF)).min(SHOWN_BYTES);
                 state.line_buf.data.copy_from_nonoverlapping(line.as_ptr().cast(), length);
