@@ -154,7 +154,7 @@ fn make_room() {
         && let Some(chosen) = own.iter().max_by_key(urgency)
     {
         // Only one batch is in flight at a time, however many partitions are being loaded.
-        own.iter().for_each(|writer| writer.borrow_mut().publish());
+        own.iter().filter(|writer| !Rc::ptr_eq(writer, chosen)).for_each(|writer| writer.borrow_mut().publish());
         chosen.borrow_mut().spill(own.len() == 1);
     }
     // The buffers of outer statements still count, so that their next row finds them full.

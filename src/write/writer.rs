@@ -155,6 +155,7 @@ impl Writer {
     /// `expects_more`, the next buffer starts with as much room.
     pub fn spill(&mut self, expects_more: bool) {
         if self.definition.model.merges() {
+            self.publish();
             let root = OpenRelation::open(self.table, Lock::Held).ancestors().pop().unwrap_or(self.table);
             TableLock::exclusive(root, locks::Purpose::BigLoad).take();
         }
@@ -163,7 +164,16 @@ impl Writer {
             false => std::mem::replace(buffer, BatchBuilder::new(self.definition.own_fields())).finish(),
         };
         let full = self.buffer.as_mut().filter(|buffer| buffer.rows > 0).map(take);
+        // Rows that merge with nothing need not wait for earlier ones, so they are encoded while those are written.
+        let is_independent = !self.definition.model.merges()
+            && self.queued.is_empty()
+            && crate::pg::current_subtransaction() == self.subtransaction
+            && full.as_ref().is_some_and(|full| full.rows >= SMALL_ROWS);
+        let earlier = self.in_flight.take_if(|_| is_independent).map(|own| (own.0, super::finish_job(own.1)));
         self.start_all(full, true);
+        if let Some((prepared, segments)) = earlier {
+            self.with_directory(|writer, directory| writer.store(directory, prepared, &Form::Segments(segments)));
+        }
     }
 
     /// Starts to encode what [`Self::flush`] is about to write. It stores nothing, so keys are still taken in the order

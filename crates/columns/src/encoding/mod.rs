@@ -4,6 +4,7 @@
 //! read a few rows without decoding the rest.
 
 mod blocks;
+mod dictionary;
 mod ints;
 mod packed;
 mod row_ids;

@@ -66,7 +66,10 @@ impl Sequence {
         let start = body.len();
         let packed = Packed::encode(values, codec, body);
         let (rows, bits) = (values.len(), (body.len() - start) * 8);
-        let starts: Mask = (0..rows).map(|row| row == 0 || values[row - 1] != values[row]).collect();
+        let mut is_start = vec![true; rows];
+        is_start.iter_mut().skip(1).zip(values.windows(2)).for_each(|(is_start, pair)| *is_start = pair[0] != pair[1]);
+        let mut starts = Mask::repeat(true, rows);
+        simd::keep(starts.as_raw_mut_slice(), &is_start, |is_start| is_start);
         let saved = (bits - bits * starts.count_ones() / rows).saturating_sub(rows);
         if saved < (bits / 3).max(MIN_SAVED_BITS * rows) {
             return Self { packed, runs: None };

@@ -2,20 +2,18 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
-use std::hash::BuildHasher;
 use std::ops::Range;
 
 use fsst::{Compressor, Decompressor, Symbol};
-use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
 use super::blocks::{Blocks, Body, Codec, Stage};
-use super::ints::fill_with_neighbours;
+use super::dictionary;
 use super::packed::Packed;
 use super::sequence::Sequence;
 use crate::error::ensure;
 use crate::segment::Summary;
-use crate::{Compression, Error, Kind, Result, Rows, Strings, Value, Vector, key, mask, simd};
+use crate::{Compression, Error, Result, Rows, Strings, Vector, mask, simd};
 
 /// From this mean length, a general compressor beats FSST.
 const LONG_STRING: usize = 256;
@@ -45,47 +43,16 @@ pub struct StringEncoding {
     decoded: OnceCell<Strings>,
 }
 
-/// The distinct strings in order of appearance, and each row's index into them.
-fn deduplicate(vector: &Vector) -> (Vec<&[u8]>, Vec<i64>) {
-    let (strings, hasher) = (vector.strings(), foldhash::fast::RandomState::default());
-    let mut table = HashTable::<(u64, u32)>::with_capacity(1024);
-    let mut entries: Vec<&[u8]> = Vec::new();
-    let code_of = |row: usize| {
-        // Sorted rows lie anywhere in their load's buffer, so each string is a cache miss.
-        if let Some(ahead) = (row + 8 < strings.rows()).then(|| strings.get(row + 8).first()).flatten() {
-            simd::prefetch(ahead);
-        }
-        if vector.is_null(row) {
-            return 0;
-        }
-        let string = strings.get(row);
-        let hash = hasher.hash_one(string);
-        let slot = table.entry(hash, |slot| slot.0 == hash && entries[slot.1 as usize] == string, |slot| slot.0);
-        let slot = slot.or_insert_with(|| {
-            entries.push(string);
-            (hash, entries.len() as u32 - 1)
-        });
-        i64::from(slot.get().1)
-    };
-    let codes = (0..strings.rows()).map(code_of).collect();
-    (entries, fill_with_neighbours(codes, vector))
-}
-
-/// Sorts the entries, so that neighbours share their first bytes, and renumbers the codes.
-fn sort_entries(entries: &mut Vec<&[u8]>, codes: &mut [i64]) {
-    // Copied together, the entries stay in the processor's cache while they are sorted.
-    let together = Vector::from_values(Kind::Bytes, entries.iter().map(|entry| Value::Bytes(entry)));
-    let (order, mut ranks) = (key::sort_order(&[together], entries.len()), vec![0; entries.len()]);
-    (0..).zip(&order).for_each(|(rank, &entry)| ranks[entry as usize] = rank);
-    codes.iter_mut().for_each(|code| *code = ranks[*code as usize]);
-    *entries = simd::gather(entries, &order);
-}
-
 /// The bytes that each entry shares with the one before it in its group.
 fn shared_prefixes(entries: &[&[u8]], group_entries: usize) -> Vec<i64> {
     let shared = |index: usize| match index % group_entries {
         0 => 0,
-        _ => entries[index].iter().zip(entries[index - 1]).take_while(|(a, b)| a == b).count() as i64,
+        _ => {
+            let (own, previous) = (entries[index], entries[index - 1]);
+            let words = own.as_chunks::<8>().0.iter().zip(previous.as_chunks::<8>().0);
+            let same = 8 * words.take_while(|(a, b)| a == b).count();
+            (same + own[same..].iter().zip(&previous[same..]).take_while(|(a, b)| a == b).count()) as i64
+        }
     };
     (0..entries.len()).map(shared).collect()
 }
@@ -132,20 +99,24 @@ fn compress_with_fsst(entries: &Vec<&[u8]>, raw_bytes: usize) -> Option<(Compres
 
 impl StringEncoding {
     pub fn encode(vector: &Vector, compression: Compression, body: &mut Vec<u8>) -> (Self, Summary) {
-        let (mut entries, mut codes) = deduplicate(vector);
-        let summary = Summary::of_strings(&entries);
+        let (distinct, mut codes) = dictionary::deduplicate(vector);
+        let sorted;
+        let mut entries = distinct.all();
         let packing = Codec::asked_for(compression);
         // Codes cost up to two bytes a row, which few repeats do not win back.
         let repeats = codes.len() - entries.len();
         let mean_length = entries.iter().map(|entry| entry.len()).sum::<usize>() / entries.len();
-        let codes = if repeats * 16 > codes.len() || repeats * mean_length > 4 * codes.len() {
-            sort_entries(&mut entries, &mut codes);
-            Some(Sequence::encode(&codes, packing, body))
+        let (codes, summary) = if repeats * 16 > codes.len() || repeats * mean_length > 4 * codes.len() {
+            sorted = dictionary::sort(&entries, &mut codes);
+            entries = sorted.all();
+            let bounds = [entries[0], entries[entries.len() - 1]];
+            (Some(Sequence::encode(&codes, packing, body)), Summary::of_strings(&bounds))
         } else {
+            let summary = Summary::of_strings(&entries);
             entries = (0..codes.len())
                 .map(|row| if vector.is_null(row) { &[] } else { entries[codes[row] as usize] })
                 .collect();
-            None
+            (None, summary)
         };
         let lengths: Vec<i64> = entries.iter().map(|entry| entry.len() as i64).collect();
         let mut raw_bytes = lengths.iter().sum::<i64>() as usize;
