@@ -147,7 +147,7 @@ impl Input {
             let file = (*self.state).copy_file;
             let count = match self.origin {
                 Origin::File => most,
-                // The stream's own buffer may hold more, which a read of one byte would leave there.
+                // `fread` waits until it has all that it is asked for.
                 _ => most.min(waiting_bytes(libc::fileno(file)).max(if may_wait { libc::PIPE_BUF } else { 0 })),
             };
             into.reserve(count);

@@ -103,8 +103,6 @@ impl Parser {
             let line = line.filter(|_| !state.opts.binary);
             (state.cur_lineno, state.line_buf_valid) = (number, line.is_some());
             if let Some(line) = line {
-                // A skipped row leaves its column in the position until another row has been converted.
-                (state.cur_attname, state.cur_attval) = (null(), null());
                 let length =
                     (line.len() - 1 - usize::from(state.eol_type == CopyState::ENDS_WITH_CRLF)).min(SHOWN_BYTES);
                 state.line_buf.data.copy_from_nonoverlapping(line.as_ptr().cast(), length);
@@ -180,6 +178,8 @@ impl Parser {
                 let message = format!("skipped more than REJECT_LIMIT ({limit}) rows due to data type incompatibility");
                 raise_in_context(Code::ERRCODE_INVALID_TEXT_REPRESENTATION, message);
             }
+            // The parser would name the skipped value in its next error, from memory that it may have freed.
+            ((*state).cur_attname, (*state).cur_attval) = (null(), null());
             Some(Rows::Skipped)
         }
     }

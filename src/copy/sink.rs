@@ -138,9 +138,7 @@ impl Sink<'_> {
         // SAFETY: the context is the executor's, and the last row is in a buffer by now.
         unsafe {
             let memory = Context::from_raw((*self.context).ecxt_per_tuple_memory);
-            if !(*memory.raw()).isReset {
-                memory.reset();
-            }
+            memory.reset();
             memory
         }
     }

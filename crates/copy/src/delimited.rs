@@ -46,8 +46,7 @@ impl Fields for Delimited<'_> {
     #[inline(always)]
     fn fill(self, out: &mut VectorBuilder, mut push: impl FnMut(&[u8], &mut VectorBuilder) -> Option<()>) {
         let (Syntax { quoting, null, default, .. }, mut plain) = (self.syntax, Vec::new());
-        let (bounds, quote) =
-            (&self.split.bounds[self.index.min(self.split.bounds.len())..], quoting.map(|own| own.quote));
+        let (bounds, quote) = (self.split.bounds.get(self.index..).unwrap_or_default(), quoting.map(|own| own.quote));
         for (&first, is_sure) in self.split.rows.iter().zip(self.is_sure) {
             let (start, end) = (bounds[first as usize] & !ESCAPED, bounds[first as usize + 1]);
             let field = &self.bytes[start as usize..(end & !ESCAPED) as usize - self.separator];

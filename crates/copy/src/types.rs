@@ -9,8 +9,8 @@ use doric_exec::expr::Zone;
 use crate::numbers::{self, Decimal};
 use crate::{Format, datetime};
 
-/// The most that `char(n)` may add to the values of one call. A short line can stand for megabytes.
-const MAX_PADDING: usize = 4 << 20;
+/// The most that `char(n)` may add for each byte of a column's share of the input. A short line can stand for megabytes.
+const MAX_PADDING: usize = 64;
 
 /// The precision and scale of a `numeric`.
 #[derive(Debug, Clone, Copy)]
@@ -85,7 +85,7 @@ pub enum Stored {
 }
 
 impl Type {
-    /// `room` is a guess at the column's bytes.
+    /// `room` is the column's share of the input's bytes.
     pub(crate) fn read_text(&self, fields: impl Fields, is_utf8: bool, room: usize) -> Vector {
         match *self {
             Self::Integer { bytes } => {
@@ -105,7 +105,7 @@ impl Type {
                 fields.ints(|text| with_decimals(datetime::timestamp(text, zone.as_deref())?, decimals))
             }
             Self::Text { most: None } | Self::Unconverted => fields.strings(room, |_, _| Some(Stored::Field)),
-            Self::Text { .. } | Self::Padded { .. } => fields.strings(room, self.fitter(is_utf8)),
+            Self::Text { .. } | Self::Padded { .. } => fields.strings(room, self.fitter(is_utf8, room)),
             Self::Uuid => fields.strings(room, uuid),
         }
     }
@@ -131,7 +131,7 @@ impl Type {
                 fields.ints(|field| with_decimals(within(field, 8, datetime::TIMES)?, decimals))
             }
             Self::Text { .. } | Self::Padded { .. } => {
-                let mut fit = self.fitter(format.is_utf8);
+                let mut fit = self.fitter(format.is_utf8, room);
                 fields
                     .strings(room, |field, out| (format.valid_length(field) == field.len()).then(|| fit(field, out))?)
             }
@@ -141,9 +141,9 @@ impl Type {
     }
 
     /// Holds strings to the type's length.
-    fn fitter(&self, is_utf8: bool) -> impl FnMut(&[u8], &mut Vec<u8>) -> Option<Stored> {
+    fn fitter(&self, is_utf8: bool, room: usize) -> impl FnMut(&[u8], &mut Vec<u8>) -> Option<Stored> {
         let characters = move |text: &[u8]| text.iter().filter(|&&byte| !is_utf8 || byte & 0xC0 != 0x80).count();
-        let mut padding_left = MAX_PADDING;
+        let mut padding_left = MAX_PADDING * room;
         move |text, out| match *self {
             Self::Text { most: Some(most) } => {
                 (text.len() <= most || characters(text) <= most).then_some(Stored::Field)
