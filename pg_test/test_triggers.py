@@ -194,7 +194,7 @@ def test_copy_options_keep_the_triggers_of_a_merge(twin: Twin, shape: Shape) -> 
     shape.create(twin)
     log_events(twin)
     for clause in ("WHERE k > 0", "(FREEZE)", "(ON_ERROR ignore)"):
-        twin.run("BEGIN", "TRUNCATE t", "INSERT INTO t VALUES (2, 7, 'old')")
+        twin.run("BEGIN", "TRUNCATE t", f"INSERT INTO t VALUES (2, 7, 'old') {shape.merge()}")
         twin.doric.copy_in(f"COPY t FROM STDIN {clause}", b"1\t1\ta\n2\t2\tb\n")
         twin.heap.run(for_heap(f"INSERT INTO t VALUES (1, 1, 'a'), (2, 2, 'b') {shape.merge()}"))
         twin.run("COMMIT")
