@@ -70,7 +70,7 @@ class Workload:
                 values |= orders.values_for_duckdb(salt)
                 listed = ", ".join(values[name] for name in self.columns(measure))
                 file = quoted(directory / self._name(batch, measure))
-                connection.execute(f"COPY (SELECT {listed} FROM {numbers}) TO {file} (HEADER off)")
+                connection.execute(f"COPY (SELECT {listed} FROM {numbers}) TO {file} (HEADER 0)")
 
             export(f"range({self.rows}) numbers(n)", None, "upsert")
             new = self.batch_rows // 5

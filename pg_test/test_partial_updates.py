@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from harness import ledger, shapes, sqlstate
+from harness.inspection import summary
 from harness.interleaving import start_blocked
 from harness.session import Session
 from harness.shapes import Layout, Shape
@@ -76,6 +77,19 @@ def test_small_and_large_statements(twin: Twin, shape: Shape) -> None:
     twin.run("ALTER TABLE t ALTER amount SET DEFAULT 77")
     twin.doric.run(LENIENT)
     twin.assert_same_change(set_note(1205, 1215), set_note(900, 2500))
+    twin.assert_intact()
+
+
+@pytest.mark.parametrize("options", ["", ", distributed_by = 'k', buckets = 2"])
+def test_a_batch_of_several_slices(twin: Twin, options: str) -> None:
+    columns = "k int, amount bigint DEFAULT 5, note text"
+    twin.heap.run(f"CREATE TABLE t ({columns}, PRIMARY KEY (k))")
+    twin.doric.run(f"CREATE TABLE t ({columns}) USING doric WITH (unique_key = 'k'{options})")
+    twin.doric.run("SET doric.threads = 1", PARTIAL, LENIENT)
+    twin.run(f"INSERT INTO t {shapes.rows(1, 150000)} WHERE k % 5 > 0")
+    twin.assert_same_change(set_note(1, 140000).replace(" k /*", " k ORDER BY k % 1009 /*"))
+    assert summary(twin.doric).runs == 2 or options
+    twin.compact()
     twin.assert_intact()
 
 

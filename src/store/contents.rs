@@ -126,9 +126,8 @@ impl StoredPart {
         }
     }
 
-    fn delete(&mut self, position: usize) {
-        let rows = self.rows;
-        Arc::make_mut(self.deleted.get_or_insert_with(|| Arc::new(Mask::repeat(false, rows)))).set(position, true);
+    fn deleted_mut(&mut self) -> &mut Mask {
+        Arc::make_mut(self.deleted.get_or_insert_with(|| Arc::new(Mask::repeat(false, self.rows))))
     }
 }
 
@@ -225,14 +224,15 @@ impl Contents {
             let mut has_moved = hint.is_none();
             if let Some((segment, part, positions)) = hint {
                 let is_merging = self.parts[part].segment().is_some_and(|entry| view.is_being_merged(entry));
+                let deleted = self.parts[part].deleted_mut();
                 for position in positions.iter() {
-                    if position >= self.parts[part].rows as u64 {
+                    if position >= deleted.len() as u64 {
                         self.store.fail(Location::Unknown, &Error::Malformed("a mark points past its segment"));
                     }
                     // A row that was live when it was marked is masked only if a merge has moved it.
                     match is_merging && view.is_masked(segment, position as u32) {
                         true => has_moved = true,
-                        false => self.parts[part].delete(position as usize),
+                        false => deleted.set(position as usize, true),
                     }
                 }
             }
@@ -274,7 +274,7 @@ impl Contents {
                     !view.is_being_merged(entry) || !view.is_masked(entry.address.id, position as u32)
                 }) {
                     missing.set(at, false);
-                    self.parts[part].delete(position);
+                    self.parts[part].deleted_mut().set(position, true);
                 }
             }
         }

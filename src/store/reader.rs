@@ -1,6 +1,6 @@
 //! Reads a table in one MVCC snapshot: whole, or by row id.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -38,6 +38,7 @@ pub struct Reader<'a> {
     reports_conflicts: bool,
     /// The row that the last search by id came upon, if the snapshot does not see it.
     pub unseen: RefCell<Option<Unseen>>,
+    contents: OnceCell<Contents>,
 }
 
 pub(super) fn row_in(tuple: &Tuple, id: u64, holder: Holder, position: u64) -> Row {
@@ -77,7 +78,16 @@ impl<'a> Reader<'a> {
         generations.dedup_by_key(|own| *own % GENERATIONS);
         generations.sort_unstable_by_key(|&own| std::cmp::Reverse(own));
         let has_bulk = latest.may_have_bulk_since(&view.state);
-        Self { directory, snapshot, view, generations, has_bulk, reports_conflicts, unseen: RefCell::new(None) }
+        Self {
+            directory,
+            snapshot,
+            view,
+            generations,
+            has_bulk,
+            reports_conflicts,
+            unseen: RefCell::new(None),
+            contents: OnceCell::new(),
+        }
     }
 
     /// Visits the deltas within the keys of each generation, newest first, while `visit` returns true.
@@ -126,6 +136,11 @@ impl<'a> Reader<'a> {
 
     pub fn contents(&self) -> Contents {
         self.unmasked_contents().with_masks(&self.view, |_| true)
+    }
+
+    /// The contents as they were when this was first called.
+    pub fn kept_contents(&self) -> &Contents {
+        self.contents.get_or_init(|| self.contents())
     }
 
     fn find_in_base(&self, id: u64) -> Option<Row> {

@@ -68,7 +68,12 @@ impl Directory {
     /// Adds segments to a run. Those without row ids of their own count up from the run's number, and each
     /// further run that they start is numbered by its first id.
     pub fn append_segments(&self, end: &mut RunEnd, segments: &[Encoded], stamp: Stamp) {
-        let (store, mut next_id) = (self.store, end.run);
+        self.append_with_ids(end, end.run, segments, stamp);
+    }
+
+    /// As [`Self::append_segments`], counting up from `next_id`.
+    pub fn append_with_ids(&self, end: &mut RunEnd, mut next_id: u64, segments: &[Encoded], stamp: Stamp) {
+        let store = self.store;
         let lock = |purpose| TableLock::exclusive(store.table.oid(), purpose);
         for segments in segments.chunks(SEGMENTS_AT_ONCE) {
             lock(Purpose::Allocation).during(|| {

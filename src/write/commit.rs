@@ -3,6 +3,8 @@
 //! A stored row is won by marking it. A new key is won by a ticket, or in segments by being published and then found
 //! to have no rival. A published row that has lost is deleted at once, before anyone is waited for.
 
+use std::cell::Cell;
+
 use doric_columns::directory::{Act, Entry, Mode, Place, RowChange};
 use doric_columns::fate::Fate;
 use doric_columns::key;
@@ -32,6 +34,8 @@ pub struct Commit<'a> {
     pub stamp: Stamp,
     /// Row `i` gets this id plus `i`.
     pub first_id: u64,
+    /// Where segments go.
+    pub end: Cell<RunEnd>,
 }
 
 impl Commit<'_> {
@@ -39,11 +43,11 @@ impl Commit<'_> {
     pub fn write(&self, form: &Form) {
         match form {
             Form::Small(small) => small.write(self.directory, self.stamp, self.first_id, |_| true),
-            Form::Segments(segments) => self.directory.append_segments(
-                &mut RunEnd { run: self.first_id, next_ordinal: 0 },
-                segments,
-                self.stamp,
-            ),
+            Form::Segments(segments) => {
+                let mut end = self.end.get();
+                self.directory.append_with_ids(&mut end, self.first_id, segments, self.stamp);
+                self.end.set(end);
+            }
         };
     }
 
@@ -141,7 +145,7 @@ impl Commit<'_> {
         }
         self.directory.spot(Topic::Loads).raise();
         Spot::wait_for_all();
-        if self.directory.spot(Topic::Keys).raise() == merged.key_count {
+        if self.directory.spot(Topic::Keys).raise() == merged.key_count.replace(merged.key_count.get() + 1) {
             return;
         }
         let (snapshot, own) = (Snapshot::latest(), self.first_id..self.first_id + is_stored.len() as u64);

@@ -1,6 +1,7 @@
 //! Merges a batch with a unique or aggregate table's rows, as if by one `INSERT … ON CONFLICT DO UPDATE` per row.
 //! Nothing is written or locked here; `commit` finds out which keys have changed meanwhile.
 
+use std::cell::{Cell, LazyCell};
 use std::rc::Rc;
 
 use doric_columns::directory::{Act, Place, State};
@@ -68,8 +69,25 @@ pub struct Merged {
     pub known: Vec<u64>,
     /// By probe, for a small batch.
     pub tickets: Vec<Ticket>,
-    /// The table's count of new keys before the lookup.
-    pub key_count: u64,
+    pub key_count: Rc<Cell<u64>>,
+}
+
+/// The table as one or more merges see it.
+pub struct Survey<'a> {
+    /// The table's count of new keys, as it would be if only those merges had added any since before the snapshot.
+    key_count: Rc<Cell<u64>>,
+    pub reader: Reader<'a>,
+}
+
+impl<'a> Survey<'a> {
+    /// Comes before the snapshot is taken.
+    pub fn count_keys(directory: &Directory) -> u64 {
+        directory.spot(Topic::Keys).count()
+    }
+
+    pub fn new(directory: &'a Directory, key_count: u64, snapshot: &'a Snapshot) -> Self {
+        Self { key_count: Rc::new(key_count.into()), reader: Reader::new(directory, snapshot) }
+    }
 }
 
 pub struct Merger<'a> {
@@ -123,7 +141,8 @@ impl Merged {
 }
 
 impl Merger<'_> {
-    pub fn merge(&self, given: Batch) -> Merged {
+    /// Batches that share an `earlier` survey have no key in common, and are stored as segments.
+    pub fn merge(&self, given: Batch, earlier: Option<&Survey>) -> Merged {
         let (directory, definition) = (self.directory, self.definition);
         let mut combiner = Combiner::new(directory.store.table, definition, self.partial, self.executor, given);
         if self.purpose == Purpose::Rearrange {
@@ -133,10 +152,11 @@ impl Merger<'_> {
         let (arriving, probes) = Probes::of(&keys, arrived as usize);
         let ticket = |probe: usize| Ticket::new(directory, key::stored_hash(&probes.keys, probe));
         let tickets = if probes.rows < SMALL_ROWS { (0..probes.rows).map(ticket).collect() } else { Vec::new() };
-        let (key_count, snapshot) = (directory.spot(Topic::Keys).count(), Snapshot::latest());
-        let reader = Reader::new(directory, &snapshot);
+        let (key_count, snapshot) = (Survey::count_keys(directory), Snapshot::latest());
+        let own = LazyCell::new(|| Survey::new(directory, key_count, &snapshot));
+        let Survey { key_count, reader } = earlier.unwrap_or_else(|| &own);
         let (mut lookup, since) =
-            (Lookup::run(&reader, definition, &probes, &combiner.stored_fields()), reader.view.state.clone());
+            (Lookup::run(reader, definition, &probes, &combiner.stored_fields()), reader.view.state.clone());
 
         // Stored row `i` of the lookup is row `arrived + i`.
         lookup.rows.drain(..).for_each(|rows| combiner.add_stored(rows));
@@ -169,7 +189,7 @@ impl Merger<'_> {
         }
         let known = lookup.found.iter().filter(|_| !definition.hashed.is_empty()).map(|found| found.place.id).collect();
         let (rows, blocker) = (combiner.rows(&fates, true), blocker.map(|first| first.1));
-        Merged { rows, writes, groups, deferred, blocker, since, probes, known, tickets, key_count }
+        Merged { rows, writes, groups, deferred, blocker, since, probes, known, tickets, key_count: key_count.clone() }
     }
 
     /// Who is changing which of the rows that were found. A value that is about to change must not fail a sum or a check.

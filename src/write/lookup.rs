@@ -106,8 +106,8 @@ impl Server for Lender<'_> {
 fn all_at_once(reader: &Reader, search: &Search, rivals: &mut Rivals) -> (Vec<Found>, Vec<Batch>) {
     reader.require_current_key();
     crate::hooks::stop_threads_at_exit();
-    let (contents, probes, mut found, mut rows) = (reader.contents(), search.probes, Vec::new(), Vec::new());
-    let hits = search.run(&Lender(&contents)).unwrap_or_else(|error| match error {
+    let (contents, probes, mut found, mut rows) = (reader.kept_contents(), search.probes, Vec::new(), Vec::new());
+    let hits = search.run(&Lender(contents)).unwrap_or_else(|error| match error {
         doric_exec::Error::Storage(_, error) => contents.fail(&error),
         other => crate::plan::errors::raise(other),
     });

@@ -23,6 +23,7 @@ mod request;
 pub mod routing;
 pub mod rowwise;
 mod rules;
+mod slices;
 mod small;
 pub mod tombstones;
 pub mod transfer;

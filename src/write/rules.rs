@@ -140,6 +140,12 @@ impl Definition {
         batch
     }
 
+    /// The columns that rows are sorted by, given a batch that starts with the table's own.
+    pub fn keys_of(&self, given: &Batch) -> Vec<Vector> {
+        let own = Batch { rows: given.rows, columns: given.columns[..self.columns.len()].to_vec() };
+        self.layout.keys(&if self.hashed.is_empty() { own } else { self.with_hidden_columns(own) })
+    }
+
     /// Whether two rows of some columns that have the same key in storage really have the same key.
     pub fn same_key<'a>(
         &self,

@@ -1,5 +1,6 @@
 //! One command's rows on their way into one table. Between calls it holds nothing of PostgreSQL's.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use doric_columns::{Batch, BatchBuilder, Kind, Value, VectorBuilder};
@@ -10,7 +11,7 @@ use pgrx::pg_sys::{self, CommandId, Oid, SubTransactionId};
 use super::changes::Changes;
 use super::commit::{Commit, Form};
 use super::definition::Definition;
-use super::keyed::{Merged, Merger, Purpose};
+use super::keyed::{Merged, Merger, Purpose, Survey};
 use super::partial::{self, Lists, Partial};
 use super::request::{Request, entry, refuse_published};
 use super::small::{SMALL_ROWS, SmallRows};
@@ -22,10 +23,10 @@ use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::slot::Slot;
 use crate::rows::{serializable, wait_for};
 use crate::settings;
-use crate::store::{Directory, Store};
+use crate::store::{Directory, RunEnd, Store};
 
 /// A batch that is ready to be stored.
-struct Prepared {
+pub(super) struct Prepared {
     given: Batch,
     /// Absent for a table that does not merge.
     merged: Option<Merged>,
@@ -202,14 +203,18 @@ impl Writer {
         let earlier = self.in_flight.take_if(|_| is_independent).map(|own| (own.0, super::finish_job(own.1)));
         self.start_all(full, true);
         if let Some((prepared, segments)) = earlier {
-            self.with_directory(|writer, directory| writer.store(directory, prepared, &Form::Segments(segments)));
+            self.with_directory(|writer, directory| {
+                writer.store(directory, prepared, &Form::Segments(segments), &mut None)
+            });
         }
     }
 
     /// Starts to encode what [`Self::flush`] is about to write. It stores nothing, so keys are still taken in the order
     /// in which writers are flushed.
     pub fn start_ahead(&mut self) {
+        let is_sliced = self.buffer.as_ref().is_some_and(|own| self.may_slice(own.rows));
         let is_next = self.in_flight.is_none()
+            && !is_sliced
             && self.queued.is_empty()
             && crate::pg::current_subtransaction() == self.subtransaction;
         let Some(buffer) = self.buffer.take_if(|buffer| is_next && buffer.rows >= super::HELPED_ROWS) else { return };
@@ -217,7 +222,7 @@ impl Writer {
         self.buffered_bytes = 0;
         self.with_directory(|writer, directory| match writer.prepare(directory, buffer.finish()) {
             few if few.rows().rows < SMALL_ROWS => writer.queued.push(few.given),
-            prepared => writer.encode(prepared, true),
+            prepared => writer.in_flight = Some(writer.start_encoding(prepared, true)),
         });
     }
 
@@ -255,35 +260,43 @@ impl Writer {
         self.with_directory(|writer, directory| {
             let mut next = Some(given);
             while let Some(given) = next.take() {
+                if let Some(groups) = writer.group_for_slices(&given) {
+                    next = writer.write_in_slices(directory, &given, &groups);
+                    continue;
+                }
                 let prepared = writer.prepare(directory, given);
                 let rows = prepared.rows();
                 let has_tickets = prepared.merged.as_ref().is_none_or(|merged| !merged.tickets.is_empty());
                 match (has_tickets || rows.rows == 0).then(|| SmallRows::encode(&writer.definition, rows)).flatten() {
-                    Some(small) => next = writer.store(directory, prepared, &Form::Small(small)),
-                    None => writer.encode(prepared, is_ahead),
+                    Some(small) => next = writer.store(directory, prepared, &Form::Small(small), &mut None),
+                    None => writer.in_flight = Some(writer.start_encoding(prepared, is_ahead)),
                 }
             }
         });
     }
 
-    fn encode(&mut self, mut prepared: Prepared, is_ahead: bool) {
+    pub(super) fn start_encoding(&self, mut prepared: Prepared, is_ahead: bool) -> (Prepared, EncodeJob) {
         let layout = &self.definition.layout;
         // Ids follow the order of the segments, and marks need them.
         if let Some(merged) = prepared.merged.as_mut().filter(|own| layout.all_buckets().splits(own.rows.rows as u64)) {
             merged.reorder(&layout.arrange(&merged.rows).rows);
         }
         let job = super::start_job(layout, prepared.rows().clone(), is_ahead);
-        self.in_flight = Some((prepared, job));
+        (prepared, job)
+    }
+
+    pub(super) fn merge(&self, directory: &Directory, given: Batch, survey: Option<&Survey>) -> Prepared {
+        let (definition, executor) = (&*self.definition, Executor::new());
+        let (request, purpose, partial) = (&self.request, self.purpose, self.partial.as_deref());
+        let is_checked = self.stores_rows_as_given();
+        let merger = Merger { directory, definition, request, purpose, partial, is_checked, executor: &executor };
+        Prepared { merged: Some(executor.memory().run(|| merger.merge(given.clone(), survey))), given }
     }
 
     fn prepare(&self, directory: &Directory, mut given: Batch) -> Prepared {
         let definition = &*self.definition;
         if definition.model.merges() {
-            let executor = Executor::new();
-            let (request, purpose, partial) = (&self.request, self.purpose, self.partial.as_deref());
-            let is_checked = self.stores_rows_as_given();
-            let merger = Merger { directory, definition, request, purpose, partial, is_checked, executor: &executor };
-            return Prepared { merged: Some(executor.memory().run(|| merger.merge(given.clone()))), given };
+            return self.merge(directory, given, None);
         }
         // Ids follow the order of a segment, and index entries need them.
         let fits = |batch: &Batch| batch.rows < SMALL_ROWS && SmallRows::encode(definition, batch).is_some();
@@ -301,17 +314,27 @@ impl Writer {
     pub fn publish(&mut self) {
         while let Some((prepared, job)) = self.in_flight.take() {
             let form = Form::Segments(super::finish_job(job));
-            if let Some(rest) = self.with_directory(|writer, directory| writer.store(directory, prepared, &form)) {
+            if let Some(rest) =
+                self.with_directory(|writer, directory| writer.store(directory, prepared, &form, &mut None))
+            {
                 self.start(rest, false);
             }
         }
     }
 
-    /// Returns the rows that must be merged again, once whoever was in their way has finished.
-    fn store(&mut self, directory: &Directory, Prepared { given, mut merged }: Prepared, form: &Form) -> Option<Batch> {
+    /// Returns the rows that must be merged again, once whoever was in their way has finished. Segments go on at
+    /// the end of `run`, if one has been started.
+    pub(super) fn store(
+        &mut self,
+        directory: &Directory,
+        Prepared { given, mut merged }: Prepared,
+        form: &Form,
+        run: &mut Option<RunEnd>,
+    ) -> Option<Batch> {
         let (table, count) = (directory.store.table, merged.as_ref().map_or(given.rows, |merged| merged.rows.rows));
         let (stamp, first_id) = (directory.stamp(self.command), directory.store.take_row_ids(count as u64));
-        let commit = Commit { directory, definition: &self.definition, stamp, first_id };
+        let end = Cell::new(run.unwrap_or(RunEnd { run: first_id, next_ordinal: 0 }));
+        let commit = Commit { directory, definition: &self.definition, stamp, first_id, end };
         let is_stored = match &mut merged {
             Some(merged) => commit.write_merged(form, merged),
             None => {
@@ -320,6 +343,7 @@ impl Writer {
                 vec![true; count]
             }
         };
+        *run = Some(commit.end.get()).filter(|end| end.next_ordinal > 0);
         let rows = merged.as_ref().map_or(&given, |merged| &merged.rows);
         let is_live = |&row: &usize| is_stored[row] && !self.definition.is_tombstone(rows, row);
         if self.makes_index_entries {

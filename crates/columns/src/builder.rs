@@ -91,6 +91,9 @@ impl VectorBuilder {
                 bytes.extend_from_slice(&entries.value_data()[offsets[0] as usize..offsets[rows.len()] as usize]);
                 self.words.extend(offsets[1..].iter().map(|offset| offset + shift));
             }
+            (Values::Bytes(Strings { entries, .. }), Some(bytes)) if entries.value_data().is_empty() => {
+                self.words.resize(self.words.len() + rows.len(), bytes.len() as i64);
+            }
             (Values::Bytes(strings), Some(bytes)) => {
                 let string = |row: usize| if vector.is_null(row) { &[] } else { strings.get(row) };
                 // Growing by doubling would copy the bytes again, and leave up to half the memory unused.

@@ -67,10 +67,20 @@ pub fn sort_order(keys: &[Vector], rows: usize) -> Vec<u32> {
     if keys.is_empty() || rows < 2 {
         return (0..rows as u32).collect();
     }
+    if let [only] = keys
+        && plain_ints(only).is_some_and(<[i64]>::is_sorted)
+    {
+        return (0..rows as u32).collect();
+    }
     let row_bits = usize::BITS - rows.leading_zeros();
     let mut packed: Vec<u128> = (0..rows as u128).collect();
     let mut free = u128::BITS - row_bits;
     let exact = keys.iter().all(|key| pack(key, &mut packed, &mut free, row_bits));
+    if exact && free >= u64::BITS {
+        let mut narrow: Vec<u64> = packed.into_iter().map(|own| (own >> u64::BITS) as u64 | own as u64).collect();
+        narrow.sort_unstable();
+        return narrow.iter().map(|own| (own & ((1 << row_bits) - 1)) as u32).collect();
+    }
     packed.sort_unstable();
 
     let row_of = |packed: &u128| (packed & ((1 << row_bits) - 1)) as u32;

@@ -97,7 +97,13 @@ impl Vector {
     }
 
     pub fn concat<'a>(kind: Kind, vectors: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut builder = VectorBuilder::new(kind);
+        let vectors: Vec<&Self> = vectors.into_iter().collect();
+        let own_bytes = |vector: &&Self| match &vector.values {
+            Values::Bytes(Strings { codes: None, .. }) => vector.bytes() - 8 * vector.rows(),
+            _ => 0,
+        };
+        let (rows, bytes) = (vectors.iter().map(|vector| vector.rows()).sum(), vectors.iter().map(own_bytes).sum());
+        let mut builder = VectorBuilder::with_capacity(kind, rows, bytes);
         vectors.into_iter().for_each(|vector| builder.append(vector));
         builder.finish()
     }

@@ -169,7 +169,11 @@ impl WindowSet {
             Distances::Listed(listed) => (listed, &[]),
             Distances::Bits(bits) => (&[], bits),
         };
-        let from_bits = BitSlice::<u8, Lsb0>::from_slice(bits).iter_ones().map(|distance| distance as u64);
+        let from_bits = (0..).step_by(64).zip(bits.chunks(8)).flat_map(|(base, bytes)| {
+            let word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+            rests.take_while(|&rest| rest != 0).map(move |rest| base + u64::from(rest.trailing_zeros()))
+        });
         listed
             .iter()
             .map(|&distance| distance.into())
