@@ -95,6 +95,9 @@ unsafe extern "C-unwind" fn utility(
                     completion
                 );
             };
+            if let Some(copy) = original.cast::<pg_sys::CopyStmt>().filter(|copy| !copy.is_from) {
+                return pending::run_statement(Statement::Utility, || crate::copy::out::process(copy, &mut run));
+            }
             // Where nothing may be written, PostgreSQL says so first. A failed transaction may not read the catalog.
             if pg_sys::XactReadOnly || pg_sys::IsInParallelMode() || !pg_sys::IsTransactionState() {
                 return pending::run_statement(Statement::Utility, || run(original));
@@ -120,6 +123,7 @@ unsafe extern "C-unwind" fn start(query: *mut pg_sys::QueryDesc, flags: i32) {
         unsafe {
             pending::flush_tables_of(&*(*query).plannedstmt);
             call_through!(earlier().start, pg_sys::standard_ExecutorStart, query, flags);
+            crate::copy::out::take_over(query);
             if (*query).operation != pg_sys::CmdType::CMD_SELECT || (*(*query).plannedstmt).hasModifyingCTE {
                 write::planning::take_over_execution(&*query);
             }
@@ -182,6 +186,7 @@ unsafe extern "C-unwind" fn on_transaction(event: pg_sys::XactEvent::Type, _argu
         match event {
             // Statements flush their own rows. This catches those of code that inserts and commits within one.
             XACT_EVENT_PRE_COMMIT | XACT_EVENT_PRE_PREPARE => {
+                crate::labels::before_commit();
                 pending::flush_all();
                 workers::report_writes(event == XACT_EVENT_PRE_COMMIT);
             }

@@ -1,10 +1,12 @@
 //! doric: columnar tables for PostgreSQL. `docs/architecture.md` is the map.
 
 mod allocator;
+mod copy;
 mod datum;
 mod ddl;
 mod functions;
 mod hooks;
+mod labels;
 mod pg;
 mod plan;
 mod rows;

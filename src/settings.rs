@@ -1,6 +1,6 @@
 //! The `doric.*` settings.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
@@ -13,6 +13,7 @@ static AUTOCOMPACT: GucSetting<bool> = GucSetting::<bool>::new(true);
 static THREADS: GucSetting<i32> = GucSetting::<i32>::new(0);
 static SERVER_THREADS: GucSetting<i32> = GucSetting::<i32>::new(0);
 static WORK_MEM_KB: GucSetting<i32> = GucSetting::<i32>::new(1 << 20);
+static LOAD_LABEL: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
 
 pub fn define() {
     let int = |name: &'static CStr, help: &'static CStr, setting, least, most, flags| {
@@ -29,6 +30,9 @@ pub fn define() {
     GucRegistry::define_int_guc(c"doric.max_threads", help, c"", &SERVER_THREADS, 0, i16::MAX.into(), context, flags);
     let help = c"Sets the memory that a query or load may use before it writes to disk.";
     int(c"doric.work_mem", help, &WORK_MEM_KB, 1 << 10, i32::MAX, GucFlags::UNIT_KB | GucFlags::EXPLAIN);
+    let help = c"Names the transaction's load, so that it can commit only once.";
+    let flags = GucFlags::from_bits_retain((pg_sys::GUC_DISALLOW_IN_FILE | pg_sys::GUC_DISALLOW_IN_AUTO_FILE) as i32);
+    GucRegistry::define_string_guc(c"doric.load_label", help, c"", &LOAD_LABEL, GucContext::Userset, flags);
     // SAFETY: the prefix is static. With it reserved, a setting that doric lacks is an error and not ignored.
     unsafe { pg_sys::MarkGUCPrefixReserved(c"doric".as_ptr()) };
 }
@@ -74,4 +78,19 @@ pub fn load_buffer() -> usize {
 pub fn temp_file_limit() -> u64 {
     // SAFETY: it only reads a setting.
     u64::try_from(unsafe { pg_sys::temp_file_limit }).map_or(u64::MAX, |kilobytes| kilobytes * 1024)
+}
+
+pub fn load_label() -> Option<CString> {
+    LOAD_LABEL.get().filter(|label| !label.is_empty())
+}
+
+/// Whether `doric.load_label` has its value from SET LOCAL.
+pub fn is_load_label_local() -> bool {
+    // SAFETY: the setting is defined, and its stack is null or has the change that this transaction made last.
+    let change = unsafe {
+        let setting = pg_sys::find_option(c"doric.load_label".as_ptr(), false, false, pg_sys::PGERROR as i32);
+        (*setting).stack.as_ref()
+    };
+    change
+        .is_some_and(|own| matches!(own.state, pg_sys::GucStackState::GUC_LOCAL | pg_sys::GucStackState::GUC_SET_LOCAL))
 }

@@ -38,6 +38,8 @@ tagged! {
     ArrayExpr = T_ArrayExpr, CoerceViaIO = T_CoerceViaIO, MinMaxExpr = T_MinMaxExpr,
 }
 
+tagged! { ColumnRef = T_ColumnRef, ResTarget = T_ResTarget, SelectStmt = T_SelectStmt }
+
 tagged! {
     ForeignScan = T_ForeignScan, IndexOnlyScan = T_IndexOnlyScan, SubPlanState = T_SubPlanState,
     Agg = T_Agg, Append = T_Append, Group = T_Group, HashJoin = T_HashJoin, IncrementalSort = T_IncrementalSort,

@@ -269,3 +269,49 @@ pub unsafe fn handle_worker_signals() {
         pqsignal_be(libc::SIGHUP, SignalHandlerForConfigReload);
     }
 }
+
+/// `CopyToStateData`.
+#[repr(C)]
+pub struct CopyTo {
+    routine: *const c_void,
+    destination: c_int,
+    /// Null if the rows go to the client.
+    pub file: *mut libc::FILE,
+    /// What is to be sent with the next row.
+    pub unsent: pg_sys::StringInfo,
+    file_encoding: c_int,
+    pub is_transcoded: bool,
+    encoding_embeds_ascii: bool,
+    table: pg_sys::Relation,
+    query: *mut pg_sys::QueryDesc,
+    columns: *mut pg_sys::List,
+    pub filename: *mut c_char,
+    pub is_program: bool,
+    callback: pg_sys::copy_data_dest_cb,
+    pub options: pg_sys::CopyFormatOptions,
+    pointers: [*const c_void; 4],
+    pub bytes_processed: u64,
+}
+
+/// `DR_copy`, the receiver of a query in COPY.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CopyReceiver {
+    pub methods: pg_sys::DestReceiver,
+    pub copy: *mut CopyTo,
+    pub rows: u64,
+}
+
+/// Sends the client a CopyData message for each of `messages`, whose iterator must own nothing.
+pub fn send_copy_data<'a>(messages: impl Iterator<Item = &'a [u8]>) {
+    /// The start of `PQcommMethods`.
+    #[repr(C)]
+    struct Methods([*const c_void; 4], unsafe extern "C-unwind" fn(u8, *const u8, usize) -> c_int);
+    unsafe extern "C" {
+        static PqCommMethods: *const Methods;
+    }
+    // SAFETY: a backend always has its methods. A lost connection is noticed at the next check for interrupts.
+    unsafe {
+        pg_guard_ffi_boundary(|| messages.for_each(|own| _ = ((*PqCommMethods).1)(b'd', own.as_ptr(), own.len())))
+    }
+}

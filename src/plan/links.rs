@@ -83,6 +83,13 @@ impl Resources {
     }
 }
 
+/// Lends threads to work that reads no table and evaluates no expression.
+pub fn with_threads<R>(work: impl FnOnce(&dyn Server) -> R) -> R {
+    crate::hooks::stop_threads_at_exit();
+    let _turn = Turn::take();
+    work(&Backend { links: &Links::default(), hosts: &Hosts::default() })
+}
+
 impl Links {
     pub fn add_table(&mut self, scan: &'static TableScan) -> usize {
         self.tables.push((scan, OnceCell::new()));

@@ -6,7 +6,7 @@
 pub mod batches;
 mod compile;
 mod costs;
-mod errors;
+pub mod errors;
 mod execution;
 mod explain;
 mod links;
@@ -28,6 +28,7 @@ use std::ffi::c_char;
 use once_cell::sync::OnceCell;
 use pgrx::pg_sys;
 
+pub use self::links::with_threads;
 use crate::hooks::call_through;
 use crate::pg::guard;
 use crate::pg::node::{self, Node};

@@ -40,7 +40,8 @@ pub unsafe fn transfer(
     for batch in unsafe { Batches::of(source, definition.own_fields()) }.into_iter().flatten() {
         let required = descriptor.columns().zip(&batch.columns).filter(|own| own.0.0.attnotnull);
         let first_null = required.filter_map(|own| own.1.some_nulls()?.iter().position(|is_valid| !is_valid)).min();
-        if let Some((row, (slot, refuse))) = first_null.filter(|_| writer.borrow().stores_rows_as_given()).zip(refusal) {
+        if let Some((row, (slot, refuse))) = first_null.filter(|_| writer.borrow().stores_rows_as_given()).zip(refusal)
+        {
             definition.show(&batch, row, slot);
             refuse(slot);
         }

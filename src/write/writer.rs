@@ -96,6 +96,7 @@ impl Writer {
     pub fn admit(&mut self, table: Relation) {
         if !self.is_admitted {
             refuse_published(table);
+            crate::labels::before_write(table);
             self.is_admitted = true;
         }
     }

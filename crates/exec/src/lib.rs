@@ -10,6 +10,7 @@ pub mod aggregate;
 mod buffer;
 pub mod encode;
 mod error;
+pub mod export;
 pub mod expr;
 pub mod join;
 mod memory;

@@ -209,7 +209,7 @@ pub(crate) fn run<T: Send, S: Send>(
 }
 
 /// `work` on each of `items`, on up to `threads` threads. The results are in the items' order.
-pub(crate) fn map<T: Send, R: Send>(
+pub fn map<T: Send, R: Send>(
     server: &dyn Server,
     threads: usize,
     items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,

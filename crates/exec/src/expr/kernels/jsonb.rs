@@ -124,7 +124,11 @@ fn follow<'a>(bytes: &'a [u8], path: &[JsonStep]) -> Option<Item<'a>> {
     found.container().filter(|container| container.is(IS_SCALAR)).map_or(Some(found), |scalar| scalar.child(0))
 }
 
-fn write_quoted(string: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn print(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    follow(bytes, &[])?.write_json(out)
+}
+
+pub fn write_quoted(string: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     for &byte in string {
         match b"\"\\\x08\x0C\n\r\t".iter().position(|&special| special == byte) {

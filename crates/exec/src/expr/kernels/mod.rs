@@ -8,7 +8,7 @@ mod math;
 mod numbers;
 mod strings;
 mod text;
-mod time;
+pub mod time;
 
 use std::cmp::Ordering;
 
@@ -16,7 +16,8 @@ use arrow::buffer::NullBuffer;
 use doric_columns::{Vector, float, numeric, simd};
 
 pub use self::case::{CaseMap, Casing};
-pub use self::jsonb::{JsonKernel, JsonStep};
+pub(crate) use self::jsonb::print as print_jsonb;
+pub use self::jsonb::{JsonKernel, JsonStep, write_quoted as write_json_string};
 pub use self::math::MathKernel;
 pub use self::numbers::{Operator, Width};
 pub use self::text::TextKernel;

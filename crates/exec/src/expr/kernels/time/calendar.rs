@@ -18,10 +18,10 @@ pub enum TimeField {
 }
 
 /// The year before 1 is 0.
-struct Civil {
-    year: i64,
-    month: i64,
-    day: i64,
+pub(super) struct Civil {
+    pub year: i64,
+    pub month: i64,
+    pub day: i64,
 }
 
 /// Years here start in March, which puts the leap day last; 2000-03-01 starts a 400-year cycle.
@@ -38,7 +38,7 @@ fn days_before_month(months_since_march: i64) -> i64 {
 }
 
 impl Civil {
-    fn of(days: i64) -> Self {
+    pub fn of(days: i64) -> Self {
         let (cycle, in_cycle) =
             ((days - CYCLE_START).div_euclid(CYCLE_DAYS), (days - CYCLE_START).rem_euclid(CYCLE_DAYS));
         let guess = in_cycle / 365;

@@ -4,6 +4,7 @@ mod arithmetic;
 mod calendar;
 mod epoch;
 mod format;
+pub mod iso;
 mod zone;
 
 use std::sync::Arc;
@@ -20,15 +21,15 @@ pub use self::zone::Zone;
 use super::Operands;
 use crate::{Error, Result};
 
-const SECOND: i64 = 1_000_000;
+pub const SECOND: i64 = 1_000_000;
 const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;
-const DAY: i64 = 24 * HOUR;
+pub const DAY: i64 = 24 * HOUR;
 /// 4714-11-24 BC, the first timestamp, and 294277-01-01, just past the last.
-const FIRST_DAY: i64 = -2_451_545;
-const END_DAY: i64 = 106_751_983;
-const DATE_INFINITIES: [i64; 2] = [i32::MIN as i64, i32::MAX as i64];
-const TIMESTAMP_INFINITIES: [i64; 2] = [i64::MIN, i64::MAX];
+pub const FIRST_DAY: i64 = -2_451_545;
+pub const END_DAY: i64 = 106_751_983;
+pub const DATE_INFINITIES: [i64; 2] = [i32::MIN as i64, i32::MAX as i64];
+pub const TIMESTAMP_INFINITIES: [i64; 2] = [i64::MIN, i64::MAX];
 
 /// A timestamp without a time zone is treated as one in UTC.
 #[derive(Debug, Clone)]
