@@ -1,4 +1,10 @@
-//! COPY into and out of doric tables.
+//! COPY. For COPY FROM, `from` checks the statement and opens a `source`, whose rows the `sink` stores.
 
+pub mod from;
+mod input;
 pub mod out;
-pub mod parquet;
+mod parquet;
+mod parser;
+mod row_maker;
+mod sink;
+mod source;

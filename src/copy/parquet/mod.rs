@@ -1,7 +1,9 @@
 //! COPY with `FORMAT parquet`. `doric_parquet` reads and writes the files; this module is its link to PostgreSQL.
 
 pub mod export;
+pub mod import;
 pub mod misfits;
+mod spool;
 mod types;
 
 use doric_parquet::{Error, Fault};
