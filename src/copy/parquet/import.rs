@@ -177,8 +177,14 @@ impl Import {
         super::options(copy.statement, &[]);
         let (mut input, table, list) = (Input::open(copy), copy.table, copy.statement.attlist);
         let (file, spool) = Spool::unless_seekable(&mut input);
-        let mut reader =
-            Reader::open(file, settings::work_mem().max(LEAST_MEMORY)).unwrap_or_else(|error| raise(error));
+        let mut reader = match Reader::open(file, settings::work_mem().max(LEAST_MEMORY)) {
+            Ok(reader) => reader,
+            Err(error) => {
+                // If a program has failed, that is the cause.
+                input.close();
+                raise(error)
+            }
+        };
 
         // SAFETY: the table is open, and the list is the statement's.
         let numbers = node::ints(unsafe { pg_sys::CopyGetAttnums(table.descriptor().raw(), table.raw(), list) });

@@ -1,4 +1,4 @@
-//! Reads a file's metadata. The library builds the schema by recursion, so its depth is checked first.
+//! Reads a file's metadata. It is surveyed before the library decodes it, which builds the schema by recursion.
 
 use parquet::file::metadata::{
     ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
@@ -26,7 +26,12 @@ const SET: u8 = 10;
 const STRUCT: u8 = 12;
 
 const SCHEMA_FIELD: i64 = 2;
+const ROW_GROUPS_FIELD: i64 = 4;
+const ENCRYPTION_FIELD: i64 = 8;
 const CHILDREN_FIELD: i64 = 5;
+const CHUNKS_FIELD: i64 = 1;
+const CHUNK_METADATA_FIELD: i64 = 3;
+const BLOOM_LENGTH_FIELD: i64 = 15;
 
 pub fn read(source: &Source, memory: usize) -> Result<ParquetMetaData> {
     let end = source.len().checked_sub(8).ok_or_else(|| Error::damaged("it is too short"))?;
@@ -41,9 +46,16 @@ pub fn read(source: &Source, memory: usize) -> Result<ParquetMetaData> {
         return Err(too_large(memory));
     }
     let footer = source.get_bytes(start, length)?;
-    if schema_depth(&mut Cursor(&footer)).ok_or_else(|| Error::damaged("its footer is malformed"))? > MAX_DEPTH {
+    let survey = Survey::of(&footer).ok_or_else(|| Error::damaged("its footer is malformed"))?;
+    if survey.is_encrypted {
+        return Err(Error::unsupported("Parquet encryption"));
+    }
+    if survey.depth > MAX_DEPTH {
         return Err(Error::unsupported(format_args!("a Parquet schema of more than {MAX_DEPTH} levels")));
     }
+    // The greatest step in a header gives the field an id that the library skips.
+    let mut footer = Vec::from(footer);
+    survey.foreign_headers.into_iter().for_each(|from_end| footer[length - from_end] |= 0xF0);
     let options = ParquetMetaDataOptions::new()
         .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll)
@@ -85,15 +97,40 @@ fn skip(cursor: &mut Cursor, kind: u8, depth: usize) -> Option<()> {
     }
 }
 
-/// The schema is a list of its nodes, parents first, each with the number of its children.
-fn schema_depth(cursor: &mut Cursor) -> Option<usize> {
-    let mut deepest = 0;
-    each_field(cursor, |cursor, id, kind| {
-        if id != SCHEMA_FIELD {
-            return skip(cursor, kind, 0);
-        }
+/// Gives `visit` each struct of a list.
+fn each_struct(cursor: &mut Cursor, kind: u8, mut visit: impl FnMut(&mut Cursor) -> Option<()>) -> Option<()> {
+    let (length, _) =
+        list_header(cursor).filter(|&(length, member)| kind == LIST && (member == STRUCT || length == 0))?;
+    (0..length).try_for_each(|_| visit(cursor))
+}
+
+#[derive(Default)]
+struct Survey {
+    depth: usize,
+    is_encrypted: bool,
+    /// Dremio once put a list of its own under the id that a Bloom filter's length has now. These are such fields'
+    /// headers, counted from the end.
+    foreign_headers: Vec<usize>,
+}
+
+impl Survey {
+    fn of(footer: &[u8]) -> Option<Self> {
+        let mut survey = Self::default();
+        each_field(&mut Cursor(footer), |cursor, id, kind| {
+            survey.is_encrypted |= id == ENCRYPTION_FIELD;
+            match id {
+                SCHEMA_FIELD => survey.schema(cursor, kind),
+                ROW_GROUPS_FIELD => each_struct(cursor, kind, |cursor| survey.row_group(cursor)),
+                _ => skip(cursor, kind, 0),
+            }
+        })?;
+        Some(survey)
+    }
+
+    /// The schema is a list of its nodes, parents first, each with the number of its children.
+    fn schema(&mut self, cursor: &mut Cursor, kind: u8) -> Option<()> {
         let mut children_left: Vec<i32> = Vec::new();
-        for _ in 0..list_header(cursor).filter(|own| (kind, own.1) == (LIST, STRUCT))?.0 {
+        each_struct(cursor, kind, |cursor| {
             let mut children = 0;
             each_field(cursor, |cursor, id, kind| match id {
                 CHILDREN_FIELD => cursor.signed().filter(|_| kind == I32).map(|count| children = count as i32),
@@ -102,9 +139,25 @@ fn schema_depth(cursor: &mut Cursor) -> Option<usize> {
             while children_left.pop_if(|left| *left <= 0).is_some() {}
             children_left.last_mut().into_iter().for_each(|left| *left -= 1);
             children_left.push(children);
-            deepest = deepest.max(children_left.len());
-        }
-        Some(())
-    })?;
-    Some(deepest)
+            self.depth = self.depth.max(children_left.len());
+            Some(())
+        })
+    }
+
+    fn row_group(&mut self, cursor: &mut Cursor) -> Option<()> {
+        each_field(cursor, |cursor, id, kind| match id {
+            CHUNKS_FIELD => each_struct(cursor, kind, |cursor| self.chunk(cursor)),
+            _ => skip(cursor, kind, 0),
+        })
+    }
+
+    fn chunk(&mut self, cursor: &mut Cursor) -> Option<()> {
+        each_field(cursor, |cursor, id, kind| match (id, kind) {
+            (CHUNK_METADATA_FIELD, STRUCT) => each_field(cursor, |cursor, id, kind| {
+                self.foreign_headers.extend(((id, kind) == (BLOOM_LENGTH_FIELD, LIST)).then(|| cursor.0.len() + 1));
+                skip(cursor, kind, 0)
+            }),
+            _ => skip(cursor, kind, 0),
+        })
+    }
 }

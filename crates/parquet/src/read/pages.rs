@@ -22,6 +22,8 @@ use crate::{Error, Result};
 const ENTRY_BYTES: usize = 32;
 /// What a member of a list takes, from its levels to its place in a row.
 const MEMBER_BYTES: usize = 96;
+/// Early writers left the header of the dictionary out of a chunk's size.
+const UNCOUNTED_BYTES: i64 = 100;
 const INFLATION_STEP: usize = 1 << 20;
 
 /// The memory of a chunk's pages. Decoded values keep their pages alive.
@@ -38,6 +40,8 @@ pub struct Pages {
     leaf: ColumnDescPtr,
     held: Arc<Held>,
     has_dictionary: bool,
+    /// The chunk ends by this count, and not by its size.
+    values_left: i64,
 }
 
 impl Held {
@@ -66,10 +70,18 @@ impl Pages {
         };
         // Some writers give an offset of 0 for a dictionary that they do not have.
         let dictionary = chunk.dictionary_page_offset().filter(|&offset| offset > 0);
+        let builder = chunk.clone().into_builder().set_compression(theirs).set_dictionary_page_offset(dictionary);
         let chunk =
-            chunk.clone().into_builder().set_compression(theirs).set_dictionary_page_offset(dictionary).build()?;
+            builder.set_total_compressed_size(chunk.compressed_size().saturating_add(UNCOUNTED_BYTES)).build()?;
         let inner = SerializedPageReader::new(Arc::new(source.clone()), &chunk, 0, None)?;
-        Ok(Self { inner, compression, leaf: chunk.column_descr_ptr(), held, has_dictionary: false })
+        Ok(Self {
+            inner,
+            compression,
+            leaf: chunk.column_descr_ptr(),
+            held,
+            has_dictionary: false,
+            values_left: chunk.num_values(),
+        })
     }
 
     /// The first `levels` bytes are not compressed.
@@ -164,22 +176,28 @@ impl Pages {
 
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> LibraryResult<Option<Page>> {
+        if self.values_left <= 0 {
+            return Ok(None);
+        }
         let Some(mut page) = self.inner.get_next_page()? else { return Ok(None) };
-        self.has_dictionary |= page.is_dictionary_page();
+        match page.is_dictionary_page() {
+            true => self.has_dictionary = true,
+            false => self.values_left -= i64::from(page.num_values()),
+        }
         self.admit(&mut page)?;
         Ok(Some(page))
     }
 
     fn peek_next_page(&mut self) -> LibraryResult<Option<PageMetadata>> {
-        self.inner.peek_next_page()
+        if self.values_left > 0 { self.inner.peek_next_page() } else { Ok(None) }
     }
 
     fn skip_next_page(&mut self) -> LibraryResult<()> {
-        self.inner.skip_next_page()
+        self.get_next_page().map(drop)
     }
 
     fn at_record_boundary(&mut self) -> LibraryResult<bool> {
-        self.inner.at_record_boundary()
+        Ok(self.values_left <= 0 || self.inner.at_record_boundary()?)
     }
 }
 
