@@ -17,6 +17,7 @@ from harness.inspection import file_path, summary
 from harness.interleaving import vacuum_everything_dead
 from harness.oracle import create_oracle
 from harness.session import Session
+from harness.sqlstate import OBJECT_NOT_IN_PREREQUISITE_STATE
 from harness.table import Model, Table
 from harness.twin import Twin
 from harness.workspace import Workspace
@@ -129,8 +130,11 @@ def test_an_updated_extension_equals_a_new_one(cluster: Cluster) -> None:
     with old.using({"extension_control_path": str(share)}):
         old.run("CREATE EXTENSION doric")
     old.run(ledger.table(Model.UNIQUE).create_doric, ledger.insert(1, 10))
+    old.run("BEGIN", "SET LOCAL doric.load_label = 'early'")
+    old.assert_fails("COMMIT", OBJECT_NOT_IN_PREREQUISITE_STATE, "ALTER EXTENSION doric UPDATE")
     old.run("ALTER EXTENSION doric UPDATE")
     members = """SELECT extversion, pg_describe_object(classid, objid, 0), obj_description(objid),
+                        extconfig::regclass[]::text,
                         pg_get_functiondef(objid), pg_get_viewdef(objid),
                         (SELECT relacl::text FROM pg_class WHERE oid = objid),
                         (SELECT proacl::text FROM pg_proc WHERE oid = objid)

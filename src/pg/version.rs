@@ -371,7 +371,7 @@ pub struct CopyTo {
     columns: *mut pg_sys::List,
     pub filename: *mut c_char,
     pub is_program: bool,
-    callback: pg_sys::copy_data_dest_cb,
+    pub callback: pg_sys::copy_data_dest_cb,
     pub options: pg_sys::CopyFormatOptions,
     pointers: [*const c_void; 4],
     pub bytes_processed: u64,

@@ -50,7 +50,12 @@ pub unsafe fn take_over(query: *mut pg_sys::QueryDesc) {
         if (*query).dest.as_ref().is_none_or(|own| own.mydest != pg_sys::CommandDest::DestCopyOut) {
             return;
         }
-        let (mut base, request) = (*(*query).dest.cast::<version::CopyReceiver>(), REQUEST.take());
+        let mut base = *(*query).dest.cast::<version::CopyReceiver>();
+        // Another extension is collecting the rows itself.
+        if (*base.copy).callback.is_some() {
+            return;
+        }
+        let request = REQUEST.take();
         if request.parquet.is_some() {
             // This only tells the client. The format is still text without a header, which writes nothing by itself.
             (*base.copy).options.binary = true;

@@ -17,13 +17,29 @@ pub struct Column {
     pub is_always_quoted: bool,
 }
 
-/// Whether any byte passes a test that has no branch, 16 bytes at a time.
-#[inline(always)]
-fn any(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
-    let any_of = |chunk: &[u8; 16]| chunk.iter().fold(false, |found, &byte| found | test(byte));
-    match bytes.last_chunk() {
-        Some(last) => any_of(last) || bytes.as_chunks().0.iter().any(any_of),
-        None => bytes.iter().fold(false, |found, &byte| found | test(byte)),
+/// The bytes that a format cannot write as they are: those listed, and all below a limit.
+#[derive(Clone, Copy)]
+struct Specials([u8; 4], u8);
+
+impl Specials {
+    /// It has no branch, so a chunk of a known length is tested at once.
+    #[inline(always)]
+    fn in_chunk(self, chunk: &[u8]) -> bool {
+        let (Self([a, b, c, d], limit), mut found) = (self, false);
+        for &byte in chunk {
+            found |= (byte == a) | (byte == b) | (byte == c) | (byte == d) | (byte < limit);
+        }
+        found
+    }
+
+    #[inline(always)]
+    fn are_in(self, bytes: &[u8]) -> bool {
+        let Some(last) = bytes.last_chunk::<16>() else { return self.in_chunk(bytes) };
+        let mut found = self.in_chunk(last);
+        for chunk in bytes.as_chunks::<16>().0 {
+            found |= self.in_chunk(chunk);
+        }
+        found
     }
 }
 
@@ -68,14 +84,14 @@ impl Dialect {
     #[inline(always)]
     fn write_value(&self, value: &[u8], column: &Column, is_alone: bool, out: &mut Vec<u8>) {
         match *self {
-            Self::Text { delimiter, .. } if any(value, |own| (own < b' ') | (own == b'\\') | (own == delimiter)) => {
+            Self::Text { delimiter, .. } if Specials([delimiter, b'\\', 0, 0], b' ').are_in(value) => {
                 write_escaped(value, delimiter, out);
             }
             Self::Csv { delimiter, ref null, quote, escape }
                 if column.is_always_quoted
-                    || value == null
+                    || (value.len() == null.len() && value.iter().eq(null))
                     || (is_alone && value == b"\\.")
-                    || any(value, |own| (own == delimiter) | (own == quote) | (own == b'\n') | (own == b'\r')) =>
+                    || Specials([delimiter, quote, b'\n', b'\r'], 0).are_in(value) =>
             {
                 write_quoted(value, quote, escape, out);
             }
@@ -94,7 +110,7 @@ impl Dialect {
         for row in 0..batch.rows {
             for &(column, vector, is_left_alone) in &columns {
                 if vector.is_null(row) {
-                    out.extend_from_slice(null);
+                    null.iter().for_each(|&byte| out.push(byte));
                 } else if is_left_alone {
                     column.printer.write(vector.get(row), out)?;
                 } else {

@@ -10,13 +10,13 @@ mod footer;
 mod leaf;
 mod names;
 mod pages;
+mod panics;
 mod scalar;
 mod shape;
 mod source;
 mod target;
 mod text;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use doric_columns::Batch;
@@ -26,6 +26,7 @@ use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use self::budget::Budget;
 use self::column::Column;
 pub use self::names::{Mismatch, match_names};
+use self::panics::contain;
 use self::source::Source;
 pub use self::target::Target;
 use crate::{Error, Result};
@@ -46,11 +47,6 @@ pub struct Reader {
     unconverted: u64,
     slice: u64,
     converted: u64,
-}
-
-/// The library panics on some damage.
-fn contain<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Error::damaged("it cannot be decoded")))
 }
 
 /// How many of `rows` rows, which take `bytes` in all, make a batch.

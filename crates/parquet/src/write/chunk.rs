@@ -118,7 +118,12 @@ fn shared(values: &Vector) -> impl Fn(usize) -> Result<ByteArray> {
         }
     }
     let all = Bytes::from_owner(Owner(values.strings().entries.values().clone()));
-    move |index| Ok(all.slice_ref(values.strings().get(index)).into())
+    // `memcmp` is very slow on the dangling pointer that an empty slice would get.
+    let empty = Bytes::from_static(&b" "[..0]);
+    move |index| match values.strings().get(index) {
+        [] => Ok(empty.clone().into()),
+        string => Ok(all.slice_ref(string).into()),
+    }
 }
 
 /// The chunk's pages, and their description.
