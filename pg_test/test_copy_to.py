@@ -8,16 +8,33 @@ import pytest
 
 from harness.cluster import Cluster
 from harness.constants import ROW_EXECUTOR
-from harness.copying import IN_BATCHES, listening, messages
+from harness.exporting import IN_BATCHES, listening, messages
 from harness.samples import SAMPLES, sample_of, user_defined_types
 from harness.seed import seeded
 from harness.session import Session
-from harness.sqlstate import DISK_FULL, EXTERNAL_ROUTINE_EXCEPTION, INSUFFICIENT_PRIVILEGE, SERIALIZATION_FAILURE
+from harness.sqlstate import (
+    DISK_FULL,
+    EXTERNAL_ROUTINE_EXCEPTION,
+    INSUFFICIENT_PRIVILEGE,
+    SERIALIZATION_FAILURE,
+)
 from harness.twin import Twin
 from harness.waiting import wait_until
 from harness.workspace import Workspace
 
-AWKWARD = ["", "\\.", "\\N", "NULL", "t", "a,b", 'say "é"', "'", "\b\f\n\r\t\v\x01\x1f", "\\", "|-:"]
+AWKWARD = [
+    "",
+    "\\.",
+    "\\N",
+    "NULL",
+    "t",
+    "a,b",
+    'say "é"',
+    "'",
+    "\b\f\n\r\t\v\x01\x1f",
+    "\\",
+    "|-:",
+]
 OPTIONS = [
     "FORMAT text",
     "FORMAT text, HEADER, DELIMITER '-', NULL 'NULL'",

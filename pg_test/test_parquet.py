@@ -15,7 +15,7 @@ import pytest
 from harness import sqlstate
 from harness.cluster import Cluster
 from harness.constants import ROW_EXECUTOR, TINY_MEMORY
-from harness.copying import IN_BATCHES, listening
+from harness.exporting import IN_BATCHES, listening
 from harness.parquet import export, file_of, load, read, refusal
 from harness.samples import SAMPLES, sample_of, user_defined_types
 from harness.seed import ROUNDS, seeded
@@ -235,7 +235,10 @@ def test_queries_and_empty_tables_are_written(session: Session) -> None:
     assert load(session, export(session)) == 0
     session.run("INSERT INTO t SELECT k, k % 2 FROM generate_series(1, 20000) k")
     grouped = "(SELECT s, sum(k) FROM t GROUP BY s ORDER BY min(k))"
-    assert read(export(session, grouped)).to_pydict() == {"s": ["1", "0"], "sum": [10**8, 100010000]}
+    assert read(export(session, grouped)).to_pydict() == {
+        "s": ["1", "0"],
+        "sum": [10**8, 100010000],
+    }
     deleted = read(export(session, "(DELETE FROM t WHERE k > 2 RETURNING k)"))
     assert sorted(deleted["k"].to_pylist()) == list(range(3, 20001))
     for source, options in [("(SELECT k, k FROM t)", ""), ("t", ", HEADER")]:
@@ -248,7 +251,9 @@ def test_queries_and_empty_tables_are_written(session: Session) -> None:
 def test_values_that_are_held_exactly(session: Session) -> None:
     session.run("SET TimeZone = 'Asia/Tokyo'")
     create(session, ", ".join(f"c{n} {own[2]}" for n, own in enumerate(HELD)))
-    load(session, file_of({f"c{n}": pa.array([own[1], None], own[0]) for n, own in enumerate(HELD)}))
+    load(
+        session, file_of({f"c{n}": pa.array([own[1], None], own[0]) for n, own in enumerate(HELD)})
+    )
     printed = ", ".join(f"nullif(format('%s', c{n}), '')" for n in range(len(HELD)))
     expected = [tuple(own[3] for own in HELD), (None,) * len(HELD)]
     assert session.rows(f"SELECT {printed} FROM t") == expected
@@ -356,9 +361,13 @@ def test_files_programs_and_privileges(session: Session, cluster: Cluster, role:
         f"SET ROLE {role}",
     )
     for statement in (*statements, "COPY t TO STDOUT (FORMAT parquet)"):
-        session.assert_fails(statement.replace("t ", "t (secret) ", 1), sqlstate.INSUFFICIENT_PRIVILEGE)
+        session.assert_fails(
+            statement.replace("t ", "t (secret) ", 1), sqlstate.INSUFFICIENT_PRIVILEGE
+        )
     for statement in statements:
-        session.assert_fails(statement.replace("t ", "t (k) ", 1), sqlstate.INSUFFICIENT_PRIVILEGE, "COPY")
+        session.assert_fails(
+            statement.replace("t ", "t (k) ", 1), sqlstate.INSUFFICIENT_PRIVILEGE, "COPY"
+        )
     session.run("RESET ROLE", "ALTER TABLE t ENABLE ROW LEVEL SECURITY", f"SET ROLE {role}")
     assert read(export(session, "t (k)")).to_pydict() == {"k": [1] * 4}
     refused = "COPY t (k) FROM STDIN (FORMAT parquet)"

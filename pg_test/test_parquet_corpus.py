@@ -30,7 +30,11 @@ REFUSED = {
 # What pyarrow cannot read, or Python cannot hold: a column, an expression, and its first value.
 OTHERWISE = {
     "incorrect_map_schema": ("my_map", "my_map ->> 'name'", "report"),
-    "nested_structs": ("ul_observation_date", "ul_observation_date ->> 'min'", "52951-07-27 10:00:00+00"),
+    "nested_structs": (
+        "ul_observation_date",
+        "ul_observation_date ->> 'min'",
+        "52951-07-27 10:00:00+00",
+    ),
 }
 
 pytestmark = pytest.mark.skipif(not CORPUS, reason="DORIC_PARQUET_TESTING is not set")
@@ -82,7 +86,9 @@ def create(session: Session, schema: Any) -> None:
     session.run(f"CREATE TABLE t ({columns}) USING doric")
 
 
-@pytest.mark.parametrize("path", [own for own in FILES if own.suffix != ".json"], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "path", [own for own in FILES if own.suffix != ".json"], ids=lambda p: p.name
+)
 def test_file(session: Session, path: Path) -> None:
     name, file = path.name.split(".")[0], path.read_bytes()
     if name in OTHERWISE:

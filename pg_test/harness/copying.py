@@ -1,30 +1,55 @@
-"""COPY TO with any options, and what the server says meanwhile."""
+"""Runs a COPY FROM on both twins, and compares all that a client sees of it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from dataclasses import dataclass, field
 
 import psycopg
+from psycopg.errors import Diagnostic
 
+from harness.outcome import Failure
 from harness.session import Session
+from harness.twin import Twin
 
-IN_BATCHES = "COPY TO has read"
-
-
-def messages(session: Session, source: str, options: str = "FORMAT text") -> list[bytes]:
-    """The data of each message that the client gets."""
-    with session.connection.cursor().copy(f"COPY {source} TO STDOUT ({options})") as copy:
-        return [bytes(message) for message in copy]
+_COUNTS = re.compile(r"doric parsed (\d+) rows, and PostgreSQL (\d+)")
 
 
-@contextmanager
-def listening(session: Session) -> Iterator[list[str]]:
-    """Collects the session's notices and its first level of debugging messages."""
-    heard: list[str] = []
+@dataclass
+class Copied:
+    rows: int | None = None
+    failure: Failure | None = None
+    context: str | None = None
+    notices: list[tuple[str | None, str | None]] = field(default_factory=list)
+    # How many rows doric's own parser took, if the statement succeeded.
+    fast_rows: int = field(default=0, compare=False)
 
-    def hear(notice: psycopg.errors.Diagnostic) -> None:
-        heard.append(notice.message_primary or "")
 
-    session.connection.add_notice_handler(hear)
-    with session.using({"client_min_messages": "debug1"}):
-        yield heard
-    session.connection.remove_notice_handler(hear)
+def copy(session: Session, statement: str, data: bytes | None = None) -> Copied:
+    """With data, the statement reads from STDIN."""
+    copied = Copied()
+
+    def note(notice: Diagnostic) -> None:
+        if counts := _COUNTS.fullmatch(notice.message_primary or ""):
+            copied.fast_rows = int(counts[1])
+        elif notice.severity_nonlocalized != "DEBUG":
+            copied.notices.append((notice.message_primary, notice.context))
+
+    session.run("SET client_min_messages = debug1")
+    session.connection.add_notice_handler(note)
+    try:
+        if data is None:
+            copied.rows = session.connection.execute(statement).rowcount
+        else:
+            copied.rows = session.copy_in(statement, data)
+    except psycopg.Error as error:
+        copied.failure, copied.context = Failure.of(error), error.diag.context
+    session.connection.remove_notice_handler(note)
+    return copied
+
+
+def assert_same_copy(twin: Twin, statement: str, data: bytes | None = None) -> Copied:
+    """Empties t first."""
+    twin.run("TRUNCATE t RESTART IDENTITY")
+    expected, found = copy(twin.heap, statement, data), copy(twin.doric, statement, data)
+    assert found == expected, f"{statement}\ndoric: {found}\nheap: {expected}"
+    twin.assert_same("SELECT * FROM t")
+    return found

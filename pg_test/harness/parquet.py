@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from harness.copying import messages
+from harness.exporting import messages
 from harness.outcome import Failure
 from harness.session import Session
 

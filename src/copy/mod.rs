@@ -1,5 +1,6 @@
 //! COPY. For COPY FROM, `from` checks the statement and opens a `source`, whose rows the `sink` stores.
 
+mod format;
 pub mod from;
 mod input;
 pub mod out;
@@ -8,3 +9,5 @@ mod parser;
 mod row_maker;
 mod sink;
 mod source;
+mod standard;
+mod stream;
