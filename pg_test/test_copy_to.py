@@ -79,10 +79,10 @@ def assert_same(
     with listening(twin.doric) as heard:
         found = messages(twin.doric, source, options)
     expected = messages(twin.heap, source, options)
-    # Heap puts a row wherever it fits, but every table here starts with a column of its order.
+    # Heap puts a row wherever it fits, so only the first is sure to keep its place.
     for own, theirs in zip(sorted(found), sorted(expected), strict=True):
         assert own == theirs, options
-    assert (found[0], len(found)) == (expected[0], len(expected))
+    assert found[0] == expected[0]
     assert any(IN_BATCHES in notice for notice in heard) == in_batches
 
 
@@ -149,7 +149,7 @@ def test_random_times_and_decimals(twin: Twin, zone: str) -> None:
            FROM (SELECT '2000-01-01'::timestamptz + round(
                             (random() * 10 ^ random(0, 13) - random() * 10 ^ random(0, 11))::numeric
                             * 0.9, random(0, 6)) * interval '1 s',
-                        round((random() - 0.5)::numeric * 10 ^ random(-7, 11)::numeric, random(0, 9))
+                        round(random(-0.5, 0.500000001) * 10.0 ^ random(-7, 11), random(0, 9))
                  FROM generate_series(1, 20000)) r (v, n)""",
         "INSERT INTO t (i) VALUES ('4714-11-24 00:00+00 BC'), ('294276-12-31 23:59:59+00')",
         f"SET TimeZone = '{zone}'",

@@ -8,6 +8,7 @@ use pgrx::pg_sys;
 
 use super::source::Source;
 use super::standard::Standard;
+use super::statement::may_open;
 use super::{parquet, sink};
 use crate::pg::node::{self, Node};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
@@ -25,16 +26,9 @@ pub struct CopyFrom<'a> {
     pub filter: *mut pg_sys::List,
 }
 
-fn may_read_source(statement: &pg_sys::CopyStmt) -> bool {
-    let role =
-        if statement.is_program { pg_sys::ROLE_PG_EXECUTE_SERVER_PROGRAM } else { pg_sys::ROLE_PG_READ_SERVER_FILES };
-    // SAFETY: a catalog look-up.
-    statement.filename.is_null() || unsafe { pg_sys::has_privs_of_role(pg::current_user(), role.into()) }
-}
-
 /// The table that a COPY FROM loads, locked.
 pub fn target(statement: &pg_sys::CopyStmt) -> Option<pg_sys::Oid> {
-    let loads = statement.is_from && !statement.relation.is_null() && may_read_source(statement);
+    let loads = statement.is_from && !statement.relation.is_null() && may_open(statement);
     loads.then(|| crate::ddl::look_up(statement.relation, Lock::Write))?
 }
 

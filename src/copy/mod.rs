@@ -10,4 +10,5 @@ mod row_maker;
 mod sink;
 mod source;
 mod standard;
+mod statement;
 mod stream;

@@ -5,6 +5,7 @@ use std::io;
 use doric_exec::export::Lines;
 use pgrx::pg_sys;
 
+use crate::copy::input::show;
 use crate::pg::error::{Code, report};
 use crate::pg::{self, version};
 
@@ -59,8 +60,7 @@ impl Destination {
                 refuse_write(copy, &io::Error::last_os_error());
             }
             copy.bytes_processed += bytes.len() as u64;
-            let progress = pg_sys::PROGRESS_COPY_BYTES_PROCESSED as i32;
-            pg_sys::pgstat_progress_update_param(progress, copy.bytes_processed.cast_signed());
+            show(pg_sys::PROGRESS_COPY_BYTES_PROCESSED, copy.bytes_processed);
         }
         pg::check_for_interrupts();
     }

@@ -14,6 +14,7 @@ pub use self::destination::Destination;
 pub use self::output_function::OutputFunction;
 pub use self::receiver::{Sink, take_over};
 use super::parquet;
+use super::statement::{columns, may_open};
 use crate::pg::node::{self, Node};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::{self, catalog};
@@ -48,7 +49,7 @@ pub fn process(statement: &pg_sys::CopyStmt, run: &mut dyn FnMut(Node)) {
 /// `None` leaves the statement as it is, with whatever is wrong with it.
 fn rewrite(statement: &pg_sys::CopyStmt) -> Option<(Node, Request)> {
     let is_parquet = parquet::is_asked_for(statement);
-    if !may_write_destination(statement) || !(is_parquet || (settings::vectorize() && !statement.relation.is_null())) {
+    if !may_open(statement) || !(is_parquet || (settings::vectorize() && !statement.relation.is_null())) {
         return None;
     }
     let (replaced, mut request) = (node::new::<pg_sys::CopyStmt>(), Request::default());
@@ -64,10 +65,7 @@ fn rewrite(statement: &pg_sys::CopyStmt) -> Option<(Node, Request)> {
         {
             return None;
         }
-        // SAFETY: the table is open, and the list is the statement's.
-        let numbers =
-            node::ints(unsafe { pg_sys::CopyGetAttnums(table.descriptor().raw(), table.raw(), statement.attlist) });
-        let columns: Vec<_> = numbers.iter().filter_map(|&own| table.descriptor().column(own as i16)).collect();
+        let columns = columns(statement, *table);
         let names: Vec<Vec<u8>> = columns.iter().map(|column| column.name().0).collect();
         if is_parquet {
             text_columns = parquet::misfits::find(*table, &columns);
@@ -82,13 +80,6 @@ fn rewrite(statement: &pg_sys::CopyStmt) -> Option<(Node, Request)> {
         request.parquet = Some(parquet::export::Options::of(statement, text_columns));
     }
     Some((Node::of(replaced), request))
-}
-
-fn may_write_destination(statement: &pg_sys::CopyStmt) -> bool {
-    let role =
-        if statement.is_program { pg_sys::ROLE_PG_EXECUTE_SERVER_PROGRAM } else { pg_sys::ROLE_PG_WRITE_SERVER_FILES };
-    // SAFETY: a catalog look-up.
-    statement.filename.is_null() || unsafe { pg_sys::has_privs_of_role(pg::current_user(), role.into()) }
 }
 
 /// The names in FORCE_QUOTE.

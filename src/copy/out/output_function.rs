@@ -4,9 +4,9 @@ use doric_columns::{Kind, Value, Values, Vector, VectorBuilder};
 use pgrx::pg_sys;
 
 use crate::datum::{Codec, DatumBuffer};
+use crate::pg;
 use crate::pg::catalog::{self, Type};
 use crate::pg::memory::{Context, with_scratch};
-use crate::pg::{self};
 
 /// A type's output function, or its send function. It is valid while the memory context that it was made in is.
 pub struct OutputFunction {

@@ -6,6 +6,7 @@ use pgrx::pg_sys;
 
 use super::lines::LineSink;
 use super::{Destination, REQUEST, Request};
+use crate::copy::input::show;
 use crate::copy::parquet::export::ParquetSink;
 use crate::datum::{self, Codec};
 use crate::pg::relation::Descriptor;
@@ -71,10 +72,7 @@ pub unsafe fn take_over(query: *mut pg_sys::QueryDesc) {
 
 fn count_rows(receiver: &mut version::CopyReceiver, rows: usize) {
     receiver.rows += rows as u64;
-    // SAFETY: it only writes this backend's status.
-    unsafe {
-        pg_sys::pgstat_progress_update_param(pg_sys::PROGRESS_COPY_TUPLES_PROCESSED as i32, receiver.rows.cast_signed())
-    };
+    show(pg_sys::PROGRESS_COPY_TUPLES_PROCESSED, receiver.rows);
 }
 
 impl Receiver {

@@ -13,12 +13,13 @@ use super::{raise, to_utf8, types};
 use crate::copy::from::CopyFrom;
 use crate::copy::input::{Input, show};
 use crate::copy::source::{Rows, Source};
+use crate::copy::statement;
 use crate::datum::Codec;
 use crate::pg::catalog::{self, Type};
 use crate::pg::error::{Code, report};
 use crate::pg::relation::{Column, Relation};
 use crate::pg::slot::Slot;
-use crate::pg::{self, node, zone};
+use crate::pg::{self, zone};
 use crate::plan::with_threads;
 use crate::settings;
 
@@ -186,10 +187,7 @@ impl Import {
             }
         };
 
-        // SAFETY: the table is open, and the list is the statement's.
-        let numbers = node::ints(unsafe { pg_sys::CopyGetAttnums(table.descriptor().raw(), table.raw(), list) });
-        let wanted: Vec<Column> =
-            numbers.iter().filter_map(|&number| table.descriptor().column(number as i16)).collect();
+        let wanted = statement::columns(copy.statement, table);
         let names: Vec<String> =
             wanted.iter().map(|own| String::from_utf8_lossy(to_utf8(&own.name().0)).into_owned()).collect();
         let pairs = match_names(&reader.names(), &names, !list.is_null())

@@ -15,6 +15,8 @@ use crate::{Error, Result, Server};
 
 /// The values in one task. Its rows should still be in a cache when they are sent.
 const PIECE_BYTES: usize = 512 << 10;
+/// A dictionary of this size stays in a cache while it is used.
+const CACHED_BYTES: usize = 64 << 10;
 
 /// Some rows, in their final form.
 #[derive(Debug, Default)]
@@ -55,6 +57,8 @@ pub fn write(
         Some((index, prepare(&mut batch), batch, bytes))
     };
     threads::run(server, &mut states, next, |(), (index, columns, batch, bytes), _| {
+        // A large dictionary's strings are scattered. A loop that only copies them waits for many at once.
+        let batch = batch.map(|column| if column.bytes() > CACHED_BYTES { column.owned() } else { column });
         let mut lines = Lines { bytes: Vec::with_capacity(bytes + bytes / 4), ends: Vec::with_capacity(batch.rows) };
         dialect
             .write(&columns, &batch, &mut lines)
