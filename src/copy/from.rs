@@ -6,9 +6,10 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys;
 
-use super::sink;
 use super::source::Source;
 use super::standard::Standard;
+use super::statement::may_open;
+use super::{parquet, sink};
 use crate::pg::node::{self, Node};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
 use crate::pg::{self, version};
@@ -25,16 +26,9 @@ pub struct CopyFrom<'a> {
     pub filter: *mut pg_sys::List,
 }
 
-fn may_read_source(statement: &pg_sys::CopyStmt) -> bool {
-    let role =
-        if statement.is_program { pg_sys::ROLE_PG_EXECUTE_SERVER_PROGRAM } else { pg_sys::ROLE_PG_READ_SERVER_FILES };
-    // SAFETY: a catalog look-up.
-    statement.filename.is_null() || unsafe { pg_sys::has_privs_of_role(pg::current_user(), role.into()) }
-}
-
 /// The table that a COPY FROM loads, locked.
 pub fn target(statement: &pg_sys::CopyStmt) -> Option<pg_sys::Oid> {
-    let loads = statement.is_from && !statement.relation.is_null() && may_read_source(statement);
+    let loads = statement.is_from && !statement.relation.is_null() && may_open(statement);
     loads.then(|| crate::ddl::look_up(statement.relation, Lock::Write))?
 }
 
@@ -42,11 +36,12 @@ pub fn target(statement: &pg_sys::CopyStmt) -> Option<pg_sys::Oid> {
 pub fn run(statement: &pg_sys::CopyStmt, target: pg_sys::Oid, text: *const std::ffi::c_char) -> Option<u64> {
     let table = OpenRelation::try_open(target, Lock::Held)?;
     let is_table = table.is_doric() && table.class().relkind as u8 == pg_sys::RELKIND_RELATION;
-    if !(is_table || table.is_partitioned()) || !gains_by_own_loop(*table) {
+    let is_parquet = parquet::is_asked_for(statement) && parquet::takes(*table);
+    if !(is_table || table.is_partitioned()) || !(is_parquet || gains_by_own_loop(*table)) {
         return None;
     }
     let copy = CopyFrom::check(statement, *table, text)?;
-    let mut source = open(&copy)?;
+    let mut source = if is_parquet { Box::new(parquet::import::Import::open(&copy)) } else { open(&copy)? };
     let rows = sink::load(&copy, &mut *source);
     source.close();
     Some(rows)

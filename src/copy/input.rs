@@ -52,7 +52,6 @@ pub fn begin(copy: &CopyFrom, options: *mut pg_sys::List, callback: pg_sys::copy
 
 impl Input {
     /// For a format that PostgreSQL does not know. A client is asked for binary data.
-    #[allow(dead_code, reason = "PostgreSQL's own formats take over from its parser")]
     pub fn open(copy: &CopyFrom) -> Self {
         unsafe extern "C-unwind" fn nothing(_: *mut c_void, _: c_int, _: c_int) -> c_int {
             0
@@ -91,6 +90,12 @@ impl Input {
             let end = (*state).raw_reached_eof.then_some(End::Reached);
             Self { state, origin, bytes: (*state).bytes_processed, end }
         }
+    }
+
+    /// The descriptor, if the bytes are those of a file that can be read in any order.
+    pub fn regular_file(&self) -> Option<c_int> {
+        // SAFETY: the constructor's promise. Such an origin has an open file.
+        (self.origin == Origin::File).then(|| unsafe { libc::fileno((*self.state).copy_file) })
     }
 
     /// The bytes that have been read.

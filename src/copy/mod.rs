@@ -3,9 +3,12 @@
 mod format;
 pub mod from;
 mod input;
+pub mod out;
+mod parquet;
 mod parser;
 mod row_maker;
 mod sink;
 mod source;
 mod standard;
+mod statement;
 mod stream;
