@@ -259,3 +259,15 @@ def test_progress_and_cancelling(workspace: Workspace, session: Session) -> None
         observer.run(f"SELECT pg_cancel_backend({session.pid})")
         list(copy)
     assert session.value("SELECT count(*) FROM t") == 200_000
+
+
+def test_temporary_tables_and_materialized_views(twin: Twin) -> None:
+    twin.doric.run("SET default_table_access_method = doric")
+    twin.run(
+        'CREATE TEMP TABLE "T ""1" AS SELECT generate_series(1, 5) "select"',
+        "CREATE MATERIALIZED VIEW t AS SELECT generate_series(1, 5) k WITH NO DATA",
+    )
+    assert_same(twin, source='"T ""1"')
+    assert twin.doric.failure("COPY t TO STDOUT") == twin.heap.failure("COPY t TO STDOUT")
+    twin.run("REFRESH MATERIALIZED VIEW t")
+    assert_same(twin)

@@ -416,3 +416,23 @@ def test_a_small_file_cannot_take_much_memory(session: Session) -> None:
     for _ in range(70):
         nested = {"a": nested}
     refusal(session, file_of({"a": [nested]}, store_schema=False)).assert_mentions("64 levels")
+
+
+def test_partitions_with_triggers_foreign_keys_and_heap(session: Session) -> None:
+    session.run(
+        "CREATE TABLE known (k int PRIMARY KEY)",
+        "INSERT INTO known VALUES (1), (2), (3)",
+        "CREATE TABLE t (k int REFERENCES known, n int) PARTITION BY LIST (k) USING doric",
+        "CREATE TABLE one PARTITION OF t FOR VALUES IN (1)",
+        "CREATE TABLE two PARTITION OF t FOR VALUES IN (2) USING heap",
+        "CREATE TABLE rest PARTITION OF t DEFAULT",
+        "CREATE INDEX ON t (n)",
+        """CREATE FUNCTION negate() RETURNS trigger LANGUAGE plpgsql
+           AS 'BEGIN NEW.n = -NEW.n; RETURN NEW; END'""",
+        "CREATE TRIGGER negate BEFORE INSERT ON one FOR EACH ROW EXECUTE FUNCTION negate()",
+    )
+    assert load(session, file_of({"k": [1, 2, 3], "n": [7, 8, 9]})) == 3
+    assert read(export(session)).to_pydict() == {"k": [1, 2, 3], "n": [-7, 8, 9]}
+    assert refusal(session, file_of({"k": [4]})).sqlstate == sqlstate.FOREIGN_KEY_VIOLATION
+    for mistake in ("two TO STDOUT", "two FROM STDIN"):
+        session.assert_fails(f"COPY {mistake} (FORMAT parquet)", sqlstate.INVALID_PARAMETER_VALUE)
