@@ -1,3 +1,7 @@
+CREATE FUNCTION doric.upsert(table_name regclass, rows jsonb) RETURNS bigint
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'upsert_wrapper';
+COMMENT ON FUNCTION doric.upsert IS 'merge JSON objects into a unique table, keeping the columns that each leaves out';
+
 -- Everybody may read and add labels, as pg_dump and a restore do. Row security would stop both, so only
 -- doric.forget_loads removes them.
 CREATE TABLE doric.loads (

@@ -1,8 +1,5 @@
 """The SQLSTATEs that tests expect, under PostgreSQL's names for them."""
 
-
-# The classes of errors that blame the statement: not supported, bad data, bad definition.
-MISTAKE_CLASSES = ("0A", "22", "42")
 FEATURE_NOT_SUPPORTED = "0A000"
 CARDINALITY_VIOLATION = "21000"
 DATA_EXCEPTION = "22000"
@@ -45,3 +42,6 @@ LOCK_NOT_AVAILABLE = "55P03"
 QUERY_CANCELED = "57014"
 ADMIN_SHUTDOWN = "57P01"
 DATA_CORRUPTED = "XX001"
+
+# The classes of errors that blame the statement: not supported, bad data, bad definition.
+MISTAKE_CLASSES = ("0A", "22", "42")
