@@ -49,7 +49,9 @@ fn compact(table: Option<pg_sys::Oid>) {
         compaction::lock(table.oid(), true);
         crate::write::tombstones::delete_expired(*table);
         let _work = crate::workers::Work::begin(*table, Phase::Merging);
-        compaction::compact(&Directory::open(Store::of(*table), Lock::Write), &Definition::of(*table).layout);
+        let directory = Directory::open(Store::of(*table), Lock::Write);
+        compaction::compact(&directory, &Definition::of(*table).layout);
+        crate::index::upkeep::catch_up(&directory);
     }
 }
 
@@ -103,8 +105,16 @@ fn check(table: pg_sys::Oid) -> TableIterator<'static, (name!(block, Option<i64>
         let definition = Definition::of(*part);
         let unique_keys = definition.model.merges() && definition.hashed.is_empty();
         let place = if oid == table { String::new() } else { format!("partition \"{}\": ", part.name()) };
-        let faults = checker::check(Store::of(*part), &definition.layout, unique_keys, &Snapshot::latest());
-        rows.extend(faults.into_iter().map(|fault| (fault.block.map(i64::from), format!("{place}{}", fault.text))));
+        let (store, snapshot) = (Store::of(*part), Snapshot::latest());
+        let mut add = |place: &str, faults: Vec<checker::Fault>| {
+            rows.extend(faults.into_iter().map(|fault| (fault.block.map(i64::from), format!("{place}{}", fault.text))));
+        };
+        let faults = checker::check(store, &definition.layout, unique_keys, &snapshot);
+        let indexes = if faults.is_empty() { crate::index::of_table(*part, Lock::Read) } else { Vec::new() };
+        add(&place, faults);
+        for index in indexes {
+            add(&format!("index \"{}\": ", index.name()), checker::check_index(store, Store::of(*index), &snapshot));
+        }
     }
     TableIterator::new(rows)
 }

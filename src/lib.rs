@@ -6,6 +6,7 @@ mod datum;
 mod ddl;
 mod functions;
 mod hooks;
+mod index;
 mod labels;
 mod pg;
 mod plan;

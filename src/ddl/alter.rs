@@ -252,6 +252,7 @@ pub fn follow_rename(rename: &pg_sys::RenameStmt) {
             or_raise(settings.rename_column(&name(rename.subname), &name(rename.newname)));
             reloptions::store(table, &settings);
         }
+        super::indexes::follow_rename(table, &name(rename.subname), &name(rename.newname));
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod alter;
 mod create;
+mod indexes;
 pub mod reloptions;
 mod validate;
 
@@ -24,29 +25,23 @@ pub fn look_up(name: *const pg_sys::RangeVar, lock: Lock) -> Option<Oid> {
     (oid != pg_sys::InvalidOid).then_some(oid)
 }
 
-/// The access method would refuse it only after PostgreSQL has committed an invalid index.
-fn check_concurrent_index(index: &pg_sys::IndexStmt) {
-    // SAFETY: the statement names a method.
-    let method = unsafe { crate::pg::c_text(index.accessMethod) };
-    let is_refused = index.concurrent && ["gin", "brin"].contains(&&*method);
-    if is_refused && look_up(index.relation, Lock::Held).is_some_and(crate::pg::catalog::is_doric) {
-        crate::table_am::index::refuse_bitmap_only(&method);
-    }
-}
-
 /// Runs a utility statement through `run`, which takes the statement that PostgreSQL should see in its place.
 pub fn process(statement: Node, run: &mut dyn FnMut(Node)) {
     if statement.is::<pg_sys::CreateStmt>() || statement.is::<pg_sys::CreateForeignTableStmt>() {
         create::table(statement.copy(), run);
     } else if create::query_target(statement).is_some() {
         create::table_as(statement.copy(), run);
+    } else if let Some(index) = statement.cast().and_then(indexes::altered) {
+        run(statement);
+        indexes::check(index);
+    } else if let Some(index) = statement.cast::<pg_sys::IndexStmt>() {
+        indexes::create(index, || run(statement));
     } else if statement.is::<pg_sys::AlterTableStmt>() {
         alter::table(statement.copy(), run);
     } else if let Some(rename) = statement.cast::<pg_sys::RenameStmt>() {
         run(statement);
         alter::follow_rename(rename);
     } else {
-        statement.cast().into_iter().for_each(check_concurrent_index);
         run(statement);
     }
 }

@@ -68,22 +68,23 @@ pub fn current(table: Relation) -> Settings {
     overridden.map_or_else(|| stored(table), |own| own.1)
 }
 
-/// Splits a list of options into ours, each with its value or an empty one, and the rest.
+/// Each option's name, with its value or an empty one.
+pub fn pairs(options: *mut pg_sys::List) -> Vec<(String, Vec<u8>)> {
+    // SAFETY: a list of options holds `DefElem`s, and one with an argument has a text form.
+    let pair = |option: *mut pg_sys::DefElem| unsafe {
+        let value = if (*option).arg.is_null() { &[] } else { c_bytes(pg_sys::defGetString(option)) };
+        (c_text((*option).defname), value.to_vec())
+    };
+    node::pointers(options).into_iter().map(pair).collect()
+}
+
+/// Splits a list of options into ours and the rest.
 pub fn split(options: *mut pg_sys::List) -> (Vec<(String, Vec<u8>)>, *mut pg_sys::List) {
-    let (mut ours, mut rest) = (Vec::new(), Vec::new());
-    for pointer in node::pointers::<pg_sys::DefElem>(options) {
-        // SAFETY: a list of options holds `DefElem`s, and one with an argument has a text form.
-        unsafe {
-            match c_text((*pointer).defname) {
-                name if (*pointer).defnamespace.is_null() && is_ours(&name) => {
-                    let value = if (*pointer).arg.is_null() { &[] } else { c_bytes(pg_sys::defGetString(pointer)) };
-                    ours.push((name, value.to_vec()));
-                }
-                _ => rest.push(pointer),
-            }
-        }
-    }
-    (ours, node::list(rest))
+    // SAFETY: a list of options holds `DefElem`s.
+    let is_own =
+        |&own: &*mut pg_sys::DefElem| unsafe { (*own).defnamespace.is_null() && is_ours(&c_text((*own).defname)) };
+    let (ours, rest): (Vec<_>, Vec<_>) = node::pointers(options).into_iter().partition(is_own);
+    (pairs(node::list(ours)), node::list(rest))
 }
 
 /// Applies the options that a statement sets, and returns the rest of its list.
@@ -129,16 +130,26 @@ unsafe fn options_of(row: pg_sys::HeapTuple) -> *mut pg_sys::List {
     }
 }
 
-pub fn stored(table: Oid) -> Settings {
-    let mut settings = Settings::default();
+/// What `read` makes of the list of a relation's options, which is empty if the relation is gone.
+fn with_stored<R>(relation: Oid, read: impl FnOnce(*mut pg_sys::List) -> R) -> R {
     // SAFETY: a catalog look-up, whose row is released after its options are copied.
     pg::memory::with_scratch(|| unsafe {
-        let row = pg_sys::SearchSysCache1(CACHE, table.into());
+        let (row, mut options) = (pg_sys::SearchSysCache1(CACHE, relation.into()), std::ptr::null_mut());
         if !row.is_null() {
-            take_set(options_of(row), &mut settings, |_| true);
+            options = options_of(row);
             pg_sys::ReleaseSysCache(row);
         }
-    });
+        read(options)
+    })
+}
+
+pub fn all(relation: Oid) -> Vec<(String, Vec<u8>)> {
+    with_stored(relation, pairs)
+}
+
+pub fn stored(table: Oid) -> Settings {
+    let mut settings = Settings::default();
+    with_stored(table, |options| take_set(options, &mut settings, |_| true));
     settings
 }
 

@@ -6,11 +6,11 @@ use pgrx::{PgLogLevel, PgSqlErrorCode, pg_sys};
 pub use pgrx::PgSqlErrorCode as Code;
 
 #[must_use]
-pub struct Report(ErrorReport);
+pub struct Report(Box<ErrorReport>);
 
 #[track_caller]
 pub fn report(code: PgSqlErrorCode, message: impl Into<String>) -> Report {
-    Report(ErrorReport::new(code, message.into(), "doric"))
+    Report(ErrorReport::new(code, message.into(), "doric").into())
 }
 
 /// An error for something that doric does not do yet. `what` is the sentence's subject and verb.
@@ -21,11 +21,11 @@ pub fn unsupported(what: impl std::fmt::Display) -> Report {
 
 impl Report {
     pub fn detail(self, detail: impl Into<String>) -> Self {
-        Self(self.0.set_detail(detail))
+        Self(self.0.set_detail(detail).into())
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
-        Self(self.0.set_hint(hint))
+        Self(self.0.set_hint(hint).into())
     }
 
     pub fn raise(self) -> ! {

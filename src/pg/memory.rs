@@ -70,3 +70,13 @@ pub fn with_scratch<R>(work: impl FnOnce() -> R) -> R {
     unsafe { context.delete() };
     result
 }
+
+/// A value in the current memory context, for PostgreSQL to keep.
+pub fn allocate<T: Copy>(value: T) -> *mut T {
+    // SAFETY: the allocation has the value's size, and is aligned for any of PostgreSQL's types.
+    unsafe {
+        let place = pg_sys::palloc(size_of::<T>()).cast::<T>();
+        place.write(value);
+        place
+    }
+}

@@ -38,7 +38,7 @@ tagged! {
     ArrayExpr = T_ArrayExpr, CoerceViaIO = T_CoerceViaIO, MinMaxExpr = T_MinMaxExpr,
 }
 
-tagged! { ColumnRef = T_ColumnRef, ResTarget = T_ResTarget, SelectStmt = T_SelectStmt }
+tagged! { IndexAmRoutine = T_IndexAmRoutine, ColumnRef = T_ColumnRef, ResTarget = T_ResTarget, SelectStmt = T_SelectStmt }
 
 tagged! {
     ForeignScan = T_ForeignScan, IndexOnlyScan = T_IndexOnlyScan, SubPlanState = T_SubPlanState,
@@ -139,6 +139,11 @@ impl Node {
         Self::of(unsafe { pg_sys::makeVar(1, number as i16, of.oid, of.modifier, of.collation, 0) })
     }
 
+    /// A copy of an expression whose columns are those of [`Self::var`], whichever table they were of.
+    pub fn with_plain_columns(self) -> Self {
+        self.rewrite(|own| own.cast::<pg_sys::Var>().map(|var| Self::var(var.varattno as usize, own.result_type())))
+    }
+
     pub fn constant(of: super::catalog::Type, value: doric_columns::Value) -> Self {
         let ((length, by_value), mut buffer) = (of.storage(), crate::datum::DatumBuffer::default());
         let datum = crate::datum::Codec::of(of).datum(value, &mut buffer);
@@ -148,6 +153,13 @@ impl Node {
                 datum.map_or(pg_sys::Datum::null(), |datum| super::version::datumCopy(datum, by_value, length.into()));
             pg_sys::makeConst(of.oid, of.modifier, of.collation, length.into(), copy, datum.is_none(), by_value)
         })
+    }
+
+    /// What `take` makes of the value of a constant; `None` for any other expression.
+    pub fn with_constant<R>(self, take: impl FnOnce(doric_columns::Value) -> R) -> Option<R> {
+        let (constant, codec) = (self.cast::<pg_sys::Const>()?, crate::datum::Codec::of(self.result_type()));
+        // SAFETY: a constant holds a datum of its type.
+        Some(unsafe { codec.with_value(constant.constvalue, constant.constisnull, take) })
     }
 
     pub fn string(text: &str) -> Self {

@@ -151,7 +151,6 @@ impl Relation {
         unsafe { (*self.raw()).trigdesc.as_ref().copied() }
     }
 
-    /// Its indexes, opened.
     /// Autovacuum and automatic ANALYZE go by these counts.
     pub fn count_changes(self, [inserted, updated, deleted]: [usize; 3]) {
         // SAFETY: the relation is open. The first call makes this subtransaction's counts, if any are kept.
@@ -172,15 +171,24 @@ impl Relation {
         }
     }
 
-    pub fn indexes(self, lock: Lock) -> Vec<OpenRelation> {
+    pub fn index_oids(self) -> Vec<Oid> {
         // SAFETY: the relation is open, and the result is our own copy of a list of OIDs.
-        let indexes = unsafe {
+        unsafe {
             let list = pg_sys::RelationGetIndexList(self.raw());
             let indexes = super::node::oids(list);
             pg_sys::list_free(list);
             indexes
-        };
-        indexes.into_iter().map(|index| OpenRelation::open(index, lock)).collect()
+        }
+    }
+
+    pub fn indexes(self, lock: Lock) -> Vec<OpenRelation> {
+        self.index_oids().into_iter().map(|index| OpenRelation::open(index, lock)).collect()
+    }
+
+    /// An index's row of `pg_index`. An invalidation can change it at any lock.
+    pub fn index_row(&self) -> &pg_sys::FormData_pg_index {
+        // SAFETY: the relation is open.
+        unsafe { (*self.raw()).rd_index.as_ref() }.expect("the relation is an index")
     }
 
     /// Adds to the counts that `pg_stat_all_tables` shows.

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 
 use doric_exec::Counters;
 use doric_exec::threads::lock;
+use doric_options::index::Method;
 use pgrx::pg_sys::{self, JoinType::*, NodeTag::*};
 
 use super::notes::Notes;
@@ -174,10 +175,34 @@ impl Explain<'_> {
         );
     }
 
+    fn indexes(&mut self, scan: &TableScan) {
+        // SAFETY: a catalog look-up, which gives a C string or null.
+        let name = |index| unsafe { c_bytes(pg_sys::get_rel_name(index)) }.to_vec();
+        let noted = |index, note: &[u8]| [&name(index)[..], b" (", note, b")"].concat();
+        self.list(c"Indexes", scan.choice.skippers.iter().copied().map(name).collect());
+        if let Some(rollup) = scan.choice.rollup {
+            // SAFETY: both are C strings.
+            unsafe { pg_sys::ExplainPropertyText(c"Rollup".as_ptr(), c_string(name(rollup)), self.output) };
+            self.counts(&[(c"Segments Read from Rollup", scan.counters.segments_from_rollup.get())], None);
+        }
+        // SAFETY: a string node holds a C string.
+        let reason = |own: &(_, Node)| Some(noted(own.0, unsafe { c_bytes(own.1.cast::<pg_sys::String>()?.sval) }));
+        let passed_over = scan.choice.passed_over.iter().filter(|_| self.output.verbose).filter_map(reason).collect();
+        self.list(c"Rollups Passed Over", passed_over);
+        let skippers = scan.indexes.iter().filter(|own| self.output.analyze && own.index.method != Method::Rollup);
+        let skipped = skippers.map(|own| {
+            let (segments, rows) = (own.counters.segments_skipped.get(), own.counters.rows.get());
+            noted(own.index.relation.oid(), format!("{segments} segments, {rows} rows").as_bytes())
+        });
+        self.list(c"Skipped by Indexes", skipped.collect());
+    }
+
     pub fn scan(&mut self) {
         let node = self.own;
         self.expressions(c"Vector Filter", node, scan::filters(node));
-        let counters = &TableScan::of(node).expect("the scan has been started").counters;
+        let scan = TableScan::of(node).expect("the scan has been started");
+        let counters = &scan.counters;
+        self.indexes(scan);
         self.common(node, counters);
         let counts = [
             (c"Segments Read", counters.segments_read.get()),

@@ -11,6 +11,7 @@ use once_cell::sync::Lazy;
 use pgrx::pg_sys;
 
 use super::compile::{Compiler, Hosts};
+use super::indexes::UsedIndex;
 use super::scan::TableScan;
 use super::tree::PlanNode;
 use crate::datum::Codec;
@@ -18,18 +19,24 @@ use crate::pg::slot::Slot;
 use crate::settings;
 use crate::shared::threads::Turn;
 use crate::store::Returns;
-use crate::store::contents::Contents;
 
 /// A batch of fetched rows ends at this size.
 const FETCHED_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Links {
-    tables: Vec<(&'static TableScan, OnceCell<&'static Contents>)>,
+    tables: Vec<Source>,
     inputs: Vec<Input>,
     /// The nodes that EXPLAIN ANALYZE must be told the rows of.
     pub counted: Vec<(PlanNode, Arc<Counters>)>,
     returns: Returns,
+}
+
+/// A table, or one side of the pieces of one of its indexes.
+struct Source {
+    scan: &'static TableScan,
+    pieces: Option<(&'static UsedIndex, usize)>,
+    started: OnceCell<&'static dyn Table>,
 }
 
 /// A node that PostgreSQL runs.
@@ -92,7 +99,12 @@ pub fn with_threads<R>(work: impl FnOnce(&dyn Server) -> R) -> R {
 
 impl Links {
     pub fn add_table(&mut self, scan: &'static TableScan) -> usize {
-        self.tables.push((scan, OnceCell::new()));
+        self.tables.push(Source { scan, pieces: None, started: OnceCell::new() });
+        self.tables.len() - 1
+    }
+
+    pub fn add_pieces(&mut self, scan: &'static TableScan, index: &'static UsedIndex, side: usize) -> usize {
+        self.tables.push(Source { scan, pieces: Some((index, side)), started: OnceCell::new() });
         self.tables.len() - 1
     }
 
@@ -112,7 +124,10 @@ impl Links {
 
     pub fn raise(&self, error: Error) -> ! {
         match error {
-            Error::Storage(table, error) => self.tables[table].0.contents().fail(&error),
+            Error::Storage(table, error) => match self.tables[table] {
+                Source { scan, pieces: Some((index, side)), .. } => index.pieces(scan.contents(), side).fail(&error),
+                Source { scan, .. } => scan.contents().fail(&error),
+            },
             other => super::errors::raise(other),
         }
     }
@@ -120,8 +135,11 @@ impl Links {
 
 impl Server for Backend<'_> {
     fn table(&self, table: usize) -> &dyn Table {
-        let (scan, contents) = &self.links.tables[table];
-        *contents.get_or_init(|| scan.start(&self.links.returns))
+        let (Source { scan, pieces, started }, returns) = (&self.links.tables[table], &self.links.returns);
+        *started.get_or_init(|| match *pieces {
+            Some((index, side)) => index.start(scan.contents(), side, returns),
+            None => scan.start(returns),
+        })
     }
 
     fn fetch(&self, input: usize, columns: &[usize], rows: usize) -> (Batch, bool) {

@@ -9,6 +9,8 @@ mod costs;
 pub mod errors;
 mod execution;
 mod explain;
+mod indexes;
+pub mod kernels;
 mod links;
 mod lookup;
 pub mod methods;
@@ -69,10 +71,12 @@ pub fn install() {
 struct Planning {
     is_cursor: bool,
     has_doric_scan: bool,
+    /// Whether a table that it scans has a rollup with aggregates.
+    has_rollup: bool,
 }
 
 thread_local! {
-    static PLANNING: Cell<Planning> = const { Cell::new(Planning { is_cursor: false, has_doric_scan: false }) };
+    static PLANNING: Cell<Planning> = const { Cell::new(Planning { is_cursor: false, has_doric_scan: false, has_rollup: false }) };
 }
 
 fn is_planning_cursor() -> bool {
@@ -81,6 +85,10 @@ fn is_planning_cursor() -> bool {
 
 fn note_doric_scan() {
     PLANNING.set(Planning { has_doric_scan: true, ..PLANNING.get() });
+}
+
+fn note_rollup() {
+    PLANNING.set(Planning { has_rollup: true, ..PLANNING.get() });
 }
 
 /// Whether a query locks or changes the rows that it reads. Its joins then stay with PostgreSQL.
@@ -127,17 +135,18 @@ unsafe extern "C-unwind" fn planner(
             let is_cursor = options & pg_sys::CURSOR_OPT_FAST_PLAN as i32 != 0;
             let (is_ordered, is_volatile) =
                 (!(*query).sortClause.is_null(), pg_sys::contain_volatile_functions(query.cast()));
-            let outer = PLANNING.replace(Planning { is_cursor, has_doric_scan: false });
+            let outer = PLANNING.replace(Planning { is_cursor, has_doric_scan: false, has_rollup: false });
             let statement =
                 call_through!(earlier().planner, pg_sys::standard_planner, query, text, options, parameters);
-            if PLANNING.replace(outer).has_doric_scan {
+            let Planning { has_doric_scan, has_rollup, .. } = PLANNING.replace(outer);
+            if has_doric_scan {
                 // A subquery's ORDER BY is commonly relied on, although SQL does not promise it.
                 let has_subquery = node::items::<pg_sys::RangeTblEntry>((*statement).rtable)
                     .iter()
                     .any(|own| own.rtekind == pg_sys::RTEKind::RTE_SUBQUERY);
                 wrap::wrap(
                     &mut *statement,
-                    wrap::Traits { is_ordered: is_ordered || has_subquery, is_volatile, is_cursor },
+                    wrap::Traits { is_ordered: is_ordered || has_subquery, is_volatile, is_cursor, has_rollup },
                 );
             }
             crate::write::node::take_over(&mut *statement);

@@ -19,6 +19,8 @@ const SCAN_START: f64 = 12.0;
 const SINGLE_ROW: f64 = 1.0;
 /// What a test of one packed value costs, beside an operator call of PostgreSQL's.
 const PACKED_SHARE: f64 = 0.02;
+/// An index of ours still has to be asked about each segment.
+const INDEXED_SHARE: f64 = 0.1;
 
 static PATH: Methods<pg_sys::CustomPathMethods> = Methods(pg_sys::CustomPathMethods {
     CustomName: c"Doric".as_ptr(),
@@ -63,10 +65,12 @@ fn scan_path(query: &TableQuery) -> *mut pg_sys::Path {
 
     let path = new_path(query.relation, scanned.reltarget, scanned.rows, &PATH.0);
     path.path.startup_cost = SCAN_START + left_cost.startup + projection.startup;
-    path.path.total_cost = path.path.startup_cost + scanned.tuples * per_tuple + scanned.rows * per_row;
+    let (indexes, share) = super::indexes::choose(query);
+    path.path.total_cost =
+        path.path.startup_cost + scanned.tuples * share.max(INDEXED_SHARE) * per_tuple + scanned.rows * per_row;
     // SAFETY: it only reads a setting.
     path.path.disabled_nodes = unsafe { !pg_sys::enable_seqscan }.into();
-    let notes = Notes { gives_ids: query.needs_ids(), ..Notes::default() };
+    let notes = Notes { gives_ids: query.needs_ids(), indexes, ..Notes::default() };
     path.custom_private = node::list([node::node_list(&filters), left, notes.to_list()]);
     super::note_doric_scan();
     &raw mut path.path
@@ -81,34 +85,9 @@ fn key_values(definition: &Definition, relation: u32, conditions: &[&pg_sys::Res
 
 /// The conditions that join a key column to other relations, and could be applied by a scan of this one.
 fn key_joins<'a>(query: &TableQuery, definition: &Definition) -> Vec<&'a pg_sys::RestrictInfo> {
-    unsafe extern "C-unwind" fn is_plain(
-        _: *mut pg_sys::PlannerInfo,
-        _: *mut pg_sys::RelOptInfo,
-        _: *mut pg_sys::EquivalenceClass,
-        member: *mut pg_sys::EquivalenceMember,
-        column: *mut std::ffi::c_void,
-    ) -> bool {
-        // SAFETY: the member is the planner's, and the last argument is a column number.
-        let (expr, column) = unsafe { (Node::of((*member).em_expr), *column.cast::<i16>()) };
-        expr.relabeled().cast::<pg_sys::Var>().is_some_and(|var| var.varattno == column)
-    }
-    let (scanned, mut joins) = (query.scanned(), Vec::<&pg_sys::RestrictInfo>::new());
-    // SAFETY: the relation and its conditions are the planner's.
-    unsafe {
-        let movable = |own: &*mut pg_sys::RestrictInfo| pg_sys::join_clause_is_movable_to(*own, query.relation);
-        joins.extend(node::pointers(scanned.joininfo).into_iter().filter(movable).filter_map(|own| own.as_ref()));
-        for &at in definition.key.iter().filter(|_| scanned.has_eclass_joins) {
-            let column = (&raw const definition.columns[at].number).cast_mut().cast();
-            let implied = pg_sys::generate_implied_equalities_for_column(
-                query.root,
-                query.relation,
-                Some(is_plain),
-                column,
-                scanned.lateral_referencers,
-            );
-            joins.extend(node::items::<pg_sys::RestrictInfo>(implied));
-        }
-    }
+    let (scanned, key): (_, Vec<i16>) =
+        (query.scanned(), definition.key.iter().map(|&at| definition.columns[at].number).collect());
+    let mut joins = query.joins(&key);
     joins.retain(|join| {
         definition.key.iter().any(|&at| lookup::value_for(&definition.columns[at], scanned.relid, join).is_some())
     });

@@ -55,17 +55,60 @@ impl TableQuery<'_> {
         (is_joined || is_grouped) && !super::may_recheck(self.planner())
     }
 
+    fn mentioned(&self) -> Vec<i16> {
+        // SAFETY: a scan has a target.
+        let exprs = node::nodes(unsafe { (*self.scanned().reltarget).exprs }).into_iter().chain(self.conditions());
+        exprs.flat_map(Node::find_all::<pg_sys::Var>).map(|var| var.varattno).collect()
+    }
+
     /// Whether anything may need a row's id: a system column, or a cursor's WHERE CURRENT OF.
     pub fn needs_ids(&self) -> bool {
-        let scanned = self.scanned();
-        // SAFETY: a scan has a target.
-        let mentioned = node::nodes(unsafe { (*scanned.reltarget).exprs }).into_iter().chain(self.conditions());
-        let mut mentioned = mentioned.flat_map(Node::find_all::<pg_sys::Var>).map(|var| i32::from(var.varattno));
+        let mut mentioned = self.mentioned().into_iter().map(i32::from);
         // A recheck gives the node one of the table's own slots.
         let may_recheck = !self.planner().rowMarks.is_null() || self.query.resultRelation > 0;
         may_recheck
             || super::is_planning_cursor()
             || mentioned.any(|number| number < 0 && number != pg_sys::TableOidAttributeNumber)
+    }
+
+    /// The columns that the scan gives or tests. A row's id and the whole row have numbers that no column has.
+    pub fn columns(&self) -> Vec<i16> {
+        let ordinary = self.mentioned().into_iter().filter(|&own| i32::from(own) != pg_sys::TableOidAttributeNumber);
+        ordinary.chain(self.needs_ids().then_some(-1)).collect()
+    }
+
+    /// The conditions that join it to other relations and that a scan of it could apply, with those that equalities of
+    /// some columns imply.
+    pub fn joins<'a>(&self, columns: &[i16]) -> Vec<&'a pg_sys::RestrictInfo> {
+        unsafe extern "C-unwind" fn is_plain(
+            _: *mut pg_sys::PlannerInfo,
+            _: *mut pg_sys::RelOptInfo,
+            _: *mut pg_sys::EquivalenceClass,
+            member: *mut pg_sys::EquivalenceMember,
+            column: *mut std::ffi::c_void,
+        ) -> bool {
+            // SAFETY: the member is the planner's, and the last argument is a column number.
+            let (expr, column) = unsafe { (Node::of((*member).em_expr), *column.cast::<i16>()) };
+            expr.relabeled().cast::<pg_sys::Var>().is_some_and(|var| var.varattno == column)
+        }
+        let (scanned, mut joins) = (self.scanned(), Vec::<&pg_sys::RestrictInfo>::new());
+        // SAFETY: the relation and its conditions are the planner's.
+        unsafe {
+            let movable = |own: &*mut pg_sys::RestrictInfo| pg_sys::join_clause_is_movable_to(*own, self.relation);
+            joins.extend(node::pointers(scanned.joininfo).into_iter().filter(movable).filter_map(|own| own.as_ref()));
+            for column in columns.iter().filter(|_| scanned.has_eclass_joins) {
+                let column = std::ptr::from_ref(column).cast_mut().cast();
+                let implied = pg_sys::generate_implied_equalities_for_column(
+                    self.root,
+                    self.relation,
+                    Some(is_plain),
+                    column,
+                    scanned.lateral_referencers,
+                );
+                joins.extend(node::items::<pg_sys::RestrictInfo>(implied));
+            }
+        }
+        joins
     }
 
     /// Whether a path of ours may stand in for the sequential scan.

@@ -7,6 +7,7 @@ use doric_exec::Counters;
 use pgrx::pg_sys;
 
 use super::execution::{Execution, Workspace};
+use super::indexes::{Choice, UsedIndex};
 use super::methods::{Methods, NO_EXECUTION, new_state, run_scan};
 use super::notes::Notes;
 use super::tree::PlanNode;
@@ -34,7 +35,7 @@ static EXECUTION: Methods<pg_sys::CustomExecMethods> = Methods(pg_sys::CustomExe
 #[repr(C)]
 struct State {
     base: pg_sys::CustomScanState,
-    table: *const TableScan,
+    table: *mut TableScan,
     /// Null until it is asked for a row.
     rows: *mut OwnRows,
 }
@@ -45,6 +46,8 @@ pub struct TableScan {
     pub counters: Arc<Counters>,
     /// Kept across rescans, which share a snapshot.
     contents: OnceCell<Contents>,
+    pub choice: Choice,
+    pub indexes: Vec<UsedIndex>,
 }
 
 /// A scan that gives rows by itself.
@@ -232,7 +235,12 @@ unsafe extern "C-unwind" fn create(plan: *mut pg_sys::CustomScan) -> *mut pg_sys
 unsafe extern "C-unwind" fn begin(state: *mut pg_sys::CustomScanState, _estate: *mut pg_sys::EState, _flags: i32) {
     // SAFETY: `create` made the state, and the executor has initialised its base and opened its table.
     guard(|| unsafe {
-        let table = TableScan { state: state.cast(), counters: Arc::default(), contents: OnceCell::new() };
+        let (choice, relation) =
+            (Notes::of(&*(*state).ss.ps.plan.cast()).indexes, Relation::from_raw((*state).ss.ss_currentRelation));
+        let indexes =
+            choice.skippers.iter().chain(&choice.rollup).filter_map(|&oid| UsedIndex::open(relation, oid)).collect();
+        let table =
+            TableScan { state: state.cast(), counters: Arc::default(), contents: OnceCell::new(), choice, indexes };
         filters(PlanNode::started(state.cast())).into_iter().for_each(catalog::require_execute);
         crate::write::pending::flush_table(table.table().oid());
         (*state.cast::<State>()).table = memory::tie_to_context(table);
@@ -261,8 +269,11 @@ unsafe extern "C-unwind" fn rescan(state: *mut pg_sys::CustomScanState) {
 }
 
 unsafe extern "C-unwind" fn end(state: *mut pg_sys::CustomScanState) {
-    // SAFETY: the state is initialised.
-    guard(|| stop(unsafe { PlanNode::started(state.cast()) }))
+    // SAFETY: the state is initialised, and nothing uses its table after this.
+    guard(|| unsafe {
+        stop(PlanNode::started(state.cast()));
+        (*(*state.cast::<State>()).table).indexes.drain(..).for_each(UsedIndex::close);
+    })
 }
 
 unsafe extern "C-unwind" fn explain(

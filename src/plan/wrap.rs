@@ -17,6 +17,7 @@ struct Wrapper<'a> {
     statement: &'a pg_sys::PlannedStmt,
     may_rerun: bool,
     is_cursor: bool,
+    has_rollup: bool,
     has_wrapped: bool,
 }
 
@@ -139,11 +140,7 @@ fn note_declined(node: PlanNode, label: &str, reason: &str) -> bool {
     if !scan::is_scan(node) && !operator::is_operator(node) {
         return node.children().into_iter().any(|child| note_declined(child, label, reason));
     }
-    // SAFETY: the node is ours, and still the planner's to change.
-    let plan = unsafe { &mut *node.raw_plan().cast::<pg_sys::CustomScan>() };
-    let mut notes = Notes::of(plan);
-    notes.declined.extend([label, reason].map(Node::string));
-    plan.custom_private = notes.to_list();
+    Notes::change(node, |notes| notes.declined.extend([label, reason].map(Node::string)));
     true
 }
 
@@ -290,8 +287,12 @@ impl Wrapper<'_> {
         if outcome.is_err() && can_split && (!is_portable || !subqueries.is_empty() || !may_host) {
             outcome = self.try_operator(place, kind, true, true, &Notes { limit: Vec::new(), ..notes });
         }
-        if let Err(reason) = outcome {
-            note_declined(node, &format!("{label} Not Vectorized"), &reason);
+        match outcome {
+            Err(reason) => _ = note_declined(node, &format!("{label} Not Vectorized"), &reason),
+            Ok(()) if kind == Operator::Aggregate && self.has_rollup => {
+                super::indexes::grouped::choose(self.statement, node)
+            }
+            Ok(()) => {}
         }
     }
 }
@@ -302,12 +303,18 @@ pub struct Traits {
     pub is_ordered: bool,
     pub is_volatile: bool,
     pub is_cursor: bool,
+    pub has_rollup: bool,
 }
 
 pub fn wrap(statement: &mut pg_sys::PlannedStmt, traits: Traits) {
     let (top, subplans) = (&raw mut statement.planTree, statement.subplans);
-    let mut wrapper =
-        Wrapper { statement, may_rerun: !traits.is_volatile, is_cursor: traits.is_cursor, has_wrapped: false };
+    let mut wrapper = Wrapper {
+        statement,
+        may_rerun: !traits.is_volatile,
+        is_cursor: traits.is_cursor,
+        has_rollup: traits.has_rollup,
+        has_wrapped: false,
+    };
     // SAFETY: the statement is the planner's. A subplan comes after those that it uses, and an unused one is null.
     unsafe {
         let plans = node::pointers::<pg_sys::Plan>(subplans);

@@ -11,6 +11,7 @@ use doric_columns::segment::{Header, PrefixIndex, Summary};
 use doric_columns::{Batch, Error, Field, Layout, Part, Rows, Scalar, key};
 
 use super::pages::{Returns, SegmentPages};
+use super::pieces::Shelves;
 use super::reader::Reader;
 use super::{Directory, Location, Store};
 use crate::pg::relation::Lock;
@@ -75,6 +76,18 @@ pub fn check(store: Store, layout: &Layout, unique_keys: bool, snapshot: &Snapsh
         faults.extend(outcome.err().map(|error| Fault::new(Location::Unknown, &error)));
     }
     faults
+}
+
+/// Tests an index's list of pieces, and the pieces for the segments that a snapshot sees.
+pub fn check_index(store: Store, index: Store, snapshot: &Snapshot) -> Vec<Fault> {
+    let shelves = match Shelves::try_read(index) {
+        Ok(shelves) => shelves,
+        Err((block, error)) => return vec![Fault::new(Location::Block(block), &error)],
+    };
+    let seen = Reader::new(&Directory::open(store, Lock::Read), snapshot).segments();
+    let seen: foldhash::HashSet<u64> = seen.iter().map(|segment| segment.address.id).collect();
+    let entries = shelves.pieces().filter(|piece| seen.contains(&piece.segment)).flat_map(|piece| &piece.segments);
+    entries.flat_map(|entry| check_segment(index, &Arc::new(entry.clone()))).collect()
 }
 
 fn check_segment(store: Store, entry: &Arc<SegmentEntry>) -> Vec<Fault> {

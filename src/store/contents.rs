@@ -286,10 +286,7 @@ impl Contents {
 
     /// Raises the error for damage, with the block that it was found in.
     pub fn fail(&self, error: &Error) -> ! {
-        let in_segment =
-            |entry: &&Arc<SegmentEntry>| matches!(error, Error::Page { segment, .. } if *segment == entry.address.id);
-        let entry = self.parts.iter().filter_map(StoredPart::segment).find(in_segment);
-        self.store.fail(entry.map_or(Location::Unknown, |entry| Location::in_segment(entry, error)), error)
+        self.store.fail_among(self.parts.iter().filter_map(StoredPart::segment), error)
     }
 
     /// Runs `work` on a part, and raises the error for any damage that it meets.

@@ -7,10 +7,11 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ptr::null_mut;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use doric_columns::Error;
 use doric_columns::directory::keys::{self, Keys};
-use doric_columns::directory::{Author, Entry};
+use doric_columns::directory::{Author, Entry, SegmentEntry};
 use pgrx::pg_sys::{self, Datum, ItemPointerData};
 
 use super::cache::Cached;
@@ -47,6 +48,7 @@ pub struct Directory {
     pub cached: Rc<Cached>,
     /// The ids of the segments that have been added to the base through it.
     pub(super) added_segments: RefCell<Vec<u64>>,
+    pub(super) written: RefCell<Vec<Arc<SegmentEntry>>>,
     idle_scan: Cell<Option<Scan>>,
     memory: Context,
     lock: Lock,
@@ -63,7 +65,8 @@ impl Directory {
     /// The current memory context must outlive it.
     pub fn open(store: Store, lock: Lock) -> Self {
         let (idle_scan, memory, relations) = (Cell::new(None), Context::current(), OnceCell::new());
-        Self { store, cached: store.cached(), added_segments: RefCell::default(), idle_scan, memory, lock, relations }
+        let (added_segments, written) = Default::default();
+        Self { store, cached: store.cached(), added_segments, written, idle_scan, memory, lock, relations }
     }
 
     fn relations(&self) -> &(OpenRelation, Vec<OpenRelation>) {

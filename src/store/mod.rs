@@ -17,6 +17,7 @@ pub mod generation;
 mod merging;
 mod metapage;
 mod pages;
+pub mod pieces;
 pub mod reader;
 pub mod row;
 pub mod sampling;
@@ -27,6 +28,8 @@ mod tombstones;
 mod tuple;
 pub mod vacuum_full;
 pub mod view;
+
+use std::sync::Arc;
 
 use doric_columns::Error;
 use doric_columns::directory::SegmentEntry;
@@ -39,7 +42,7 @@ pub use self::tuple::Tuple;
 use crate::pg::error::{Code, report};
 use crate::pg::relation::Relation;
 
-/// The storage of an open doric table.
+/// The storage of an open doric table, or the file of one of our indexes.
 #[derive(Debug, Clone, Copy)]
 pub struct Store {
     pub table: Relation,
@@ -70,27 +73,36 @@ impl Store {
     }
 
     pub fn fail(self, location: Location, error: &Error) -> ! {
-        let table = self.table.name();
+        let (table, noun) = (self.table.name(), if self.table.is_index() { "index" } else { "table" });
         if let Error::NewerFormat(version) = error {
             report(
                 Code::ERRCODE_FEATURE_NOT_SUPPORTED,
-                format!("table \"{table}\" has a newer storage format than this doric can read"),
+                format!("{noun} \"{table}\" has a newer storage format than this doric can read"),
             )
             .detail(format!(
-                "The table has format version {version}; this release reads up to {}.",
+                "The {noun} has format version {version}; this release reads up to {}.",
                 doric_columns::FORMAT_VERSION
             ))
             .hint("Install the release of doric that wrote the table, or a later one.")
             .raise();
         }
         let place = match location {
-            Location::Block(block) => format!("block {block} of table"),
+            Location::Block(block) => format!("block {block} of {noun}"),
             Location::DirectoryBlock(block) => format!("block {block} of the directory of table"),
-            Location::Unknown => "data of table".into(),
+            Location::Unknown => format!("data of {noun}"),
         };
         report(Code::ERRCODE_DATA_CORRUPTED, format!("{place} \"{table}\" is damaged: {error}"))
-            .hint("doric.check() lists every fault. Restore the table from a backup.")
+            .hint(match self.table.is_index() {
+                true => "REINDEX derives it from its table again.",
+                false => "doric.check() lists every fault. Restore the table from a backup.",
+            })
             .raise()
+    }
+
+    /// Raises the error for damage in one of some segments, with the block that it was found in.
+    fn fail_among<'a>(self, mut segments: impl Iterator<Item = &'a Arc<SegmentEntry>>, error: &Error) -> ! {
+        let entry = segments.find(|own| matches!(error, Error::Page { segment, .. } if *segment == own.address.id));
+        self.fail(entry.map_or(Location::Unknown, |entry| Location::in_segment(entry, error)), error)
     }
 
     /// For a row that PostgreSQL has just been given, and that is now nowhere.

@@ -120,22 +120,24 @@ impl Store {
 
     /// Writes a segment's pages into the blocks that were chosen for it.
     pub(super) fn write_pages(self, entry: &SegmentEntry, pages: &dyn Pages) {
-        let logged = self.table.needs_wal();
-        for (page, block) in entry.blocks().enumerate() {
-            crate::pg::check_for_interrupts();
-            let content = pages.content(page);
-            let buffer = Pinned::with_mode(self, block, ReadBufferMode::RBM_ZERO_AND_LOCK);
-            // SAFETY: the buffer is pinned and exclusively locked, and nobody reads a free block.
-            unsafe {
-                pg_sys::CritSectionCount += 1;
-                format(pg_sys::BufferGetPage(buffer.0), content);
-                pg_sys::MarkBufferDirty(buffer.0);
-                if logged {
-                    pg_sys::log_newpage_buffer(buffer.0, true);
-                }
-                pg_sys::CritSectionCount -= 1;
-                pg_sys::LockBuffer(buffer.0, pg_sys::BUFFER_LOCK_UNLOCK as i32);
+        entry.blocks().enumerate().for_each(|(page, block)| self.write_page(block, pages.content(page)));
+    }
+
+    /// Replaces a page that is free, or that is only read under its lock.
+    pub(super) fn write_page(self, block: u32, content: &[u8]) {
+        crate::pg::check_for_interrupts();
+        let (logged, buffer) =
+            (self.table.needs_wal(), Pinned::with_mode(self, block, ReadBufferMode::RBM_ZERO_AND_LOCK));
+        // SAFETY: the buffer is pinned and exclusively locked, and nobody is reading it.
+        unsafe {
+            pg_sys::CritSectionCount += 1;
+            format(pg_sys::BufferGetPage(buffer.0), content);
+            pg_sys::MarkBufferDirty(buffer.0);
+            if logged {
+                pg_sys::log_newpage_buffer(buffer.0, true);
             }
+            pg_sys::CritSectionCount -= 1;
+            pg_sys::LockBuffer(buffer.0, pg_sys::BUFFER_LOCK_UNLOCK as i32);
         }
     }
 }

@@ -138,6 +138,12 @@ impl<'a> Reader<'a> {
         self.unmasked_contents().with_masks(&self.view, |_| true)
     }
 
+    pub fn segments(&self) -> Vec<Arc<doric_columns::directory::SegmentEntry>> {
+        let mut segments: Vec<_> = self.view.segments.iter().map(|own| own.entry.clone()).collect();
+        self.fresh_segments(|entry, tuple| segments.extend(tuple.is_visible(self.snapshot).then_some(entry)));
+        segments
+    }
+
     /// The contents as they were when this was first called.
     pub fn kept_contents(&self) -> &Contents {
         self.contents.get_or_init(|| self.contents())

@@ -1,5 +1,7 @@
 //! Finds blocks for new segments, and writes them.
 
+use std::sync::Arc;
+
 use doric_columns::directory::keys::Kind;
 use doric_columns::directory::{Entry, FreeSpace, SegmentEntry};
 use doric_columns::segment::Encoded;
@@ -49,20 +51,29 @@ impl Store {
 }
 
 impl Directory {
-    /// The blocks that no tuple names. A deleted tuple counts until it is pruned: pruning is what waits for old
+    /// Visits the segments that a tuple names. A deleted tuple counts until it is pruned: pruning is what waits for old
     /// snapshots, here and on standbys.
-    fn free_space(&self) -> FreeSpace {
-        let mut used = Vec::new();
+    pub(super) fn for_each_unpruned_segment(&self, mut visit: impl FnMut(SegmentEntry)) {
         for kind in [Kind::FreshSegment, Kind::BaseSegment] {
             self.search_unpruned(kind.all(), |tuple| {
                 if let Entry::Segment(segment) = tuple.entry()
                     && tuple.insertion().1 != Standing::Aborted
                 {
-                    used.extend(segment.extents);
+                    visit(segment);
                 }
             });
         }
+    }
+
+    fn free_space(&self) -> FreeSpace {
+        let mut used = Vec::new();
+        self.for_each_unpruned_segment(|segment| used.extend(segment.extents));
         FreeSpace::around(used)
+    }
+
+    /// The segments that have been written through it since the last call.
+    pub fn take_written(&self) -> Vec<Arc<SegmentEntry>> {
+        self.written.take()
     }
 
     /// Adds segments to a run. Those without row ids of their own count up from the run's number, and each
@@ -95,6 +106,7 @@ impl Directory {
                     (next_id, end.next_ordinal) = (most + 1, end.next_ordinal + 1);
                     store.extend_to(free.end());
                     store.write_pages(&entry, &segment.images);
+                    self.written.borrow_mut().push(Arc::new(entry.clone()));
                     self.insert(&Entry::Segment(entry), stamp);
                 }
             });

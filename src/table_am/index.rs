@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 use super::store;
 use crate::pg::error::unsupported;
 use crate::pg::evaluator::Executor;
-use crate::pg::relation::Lock;
+use crate::pg::relation::{Lock, Relation};
 use crate::pg::slot::Slot;
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{self, guard, transaction};
@@ -188,6 +188,10 @@ unsafe extern "C-unwind" fn validate(
         // SAFETY: the arguments are the callback's. The sort holds TIDs as a block number above a 16-bit offset.
         unsafe {
             let (store, state) = (store(relation), &mut *state);
+            if crate::index::method_of(Relation::from_raw(index)).is_some() {
+                state.htups = crate::index::upkeep::build(store.table, Relation::from_raw(index)) as f64;
+                return;
+            }
             let (mut indexed, mut datum, mut is_null, mut tid) =
                 (RoaringTreemap::new(), Datum::null(), false, Default::default());
             while pg_sys::tuplesort_getdatum(state.tuplesort, true, false, &raw mut datum, &raw mut is_null, null_mut())

@@ -141,7 +141,7 @@ unsafe extern "C-unwind" fn vacuum(
             );
         }
         if has_indexes && options.index_cleanup != pg_sys::VacOptValue::VACOPTVALUE_DISABLED {
-            remove_dead_entries(store, &mut passes);
+            crate::index::needs_entries(table).then(|| remove_dead_entries(store, &mut passes));
             passes.into_iter().for_each(Pass::finish);
         }
         if options.truncate != pg_sys::VacOptValue::VACOPTVALUE_DISABLED {

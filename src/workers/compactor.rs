@@ -70,6 +70,7 @@ fn compact(
         let mut compaction = Compaction::begin(&directory, &definition.layout, &snapshot);
         work(&mut compaction);
         let is_open = compaction.finish();
+        crate::index::upkeep::catch_up(&directory);
         // SAFETY: it only reads backend state.
         Ok((Some(unsafe { pg_sys::GetTopFullTransactionIdIfAny() }.value).filter(|&xid| xid != 0), is_open))
     })

@@ -57,4 +57,5 @@ pub fn catch_up(store: Store, ended_rows: u64) {
         (goes_on, steps) = (compaction.merge_step(), steps - 1);
         compaction.finish();
     }
+    crate::index::upkeep::catch_up(&directory);
 }

@@ -61,14 +61,16 @@ pub struct Definition {
 }
 
 pub fn or_raise<T>(result: Result<T, Problem>) -> T {
-    result.unwrap_or_else(|Problem { class, message, hint }| {
-        let code = match class {
-            Class::InvalidValue => Code::ERRCODE_INVALID_PARAMETER_VALUE,
-            Class::InvalidDefinition => Code::ERRCODE_INVALID_TABLE_DEFINITION,
-            Class::UndefinedColumn => Code::ERRCODE_UNDEFINED_COLUMN,
-        };
-        report(code, message).hint(hint).raise()
-    })
+    result.unwrap_or_else(|problem| problem_report(problem).raise())
+}
+
+pub fn problem_report(Problem { class, message, hint }: Problem) -> crate::pg::error::Report {
+    let code = match class {
+        Class::InvalidValue => Code::ERRCODE_INVALID_PARAMETER_VALUE,
+        Class::InvalidDefinition => Code::ERRCODE_INVALID_TABLE_DEFINITION,
+        Class::UndefinedColumn => Code::ERRCODE_UNDEFINED_COLUMN,
+    };
+    report(code, message).hint(hint)
 }
 
 /// Reads `tombstone_retention`. A month has 30 days.

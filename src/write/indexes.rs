@@ -46,7 +46,7 @@ pub fn watch_each_row(table: Relation, definition: &Definition) -> bool {
 
 /// Indexes the given rows of a batch, which are stored under the given ids.
 pub fn insert(table: Relation, definition: &Definition, batch: &Batch, rows: impl Iterator<Item = (usize, u64)>) {
-    if !table.class().relhasindex {
+    if !crate::index::needs_entries(table) {
         return;
     }
     let executor = Executor::new();

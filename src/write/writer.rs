@@ -302,8 +302,8 @@ impl Writer {
         // Ids follow the order of a segment, and index entries need them.
         let fits = |batch: &Batch| batch.rows < SMALL_ROWS && SmallRows::encode(definition, batch).is_some();
         if self.makes_index_entries
-            && directory.store.table.class().relhasindex
             && !definition.layout.keeps_arrival_order()
+            && crate::index::needs_entries(directory.store.table)
             && !fits(&given)
         {
             given = given.take(&definition.layout.arrange(&given).rows);
@@ -344,6 +344,7 @@ impl Writer {
                 vec![true; count]
             }
         };
+        crate::index::upkeep::cover_new(directory);
         *run = Some(commit.end.get()).filter(|end| end.next_ordinal > 0);
         let rows = merged.as_ref().map_or(&given, |merged| &merged.rows);
         let is_live = |&row: &usize| is_stored[row] && !self.definition.is_tombstone(rows, row);

@@ -13,6 +13,7 @@ mod error;
 pub mod estimate;
 pub mod fate;
 pub mod float;
+pub mod index;
 pub mod key;
 pub mod lookup;
 pub mod mask;

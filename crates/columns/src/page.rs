@@ -10,7 +10,7 @@ use crate::{Error, FORMAT_VERSION, Result};
 /// The bytes of a PostgreSQL page that follow its header.
 pub const CONTENT: usize = 8192 - 24;
 /// Checksum (4 bytes), page number (4) and segment id (8).
-const STAMP: usize = 16;
+pub(crate) const STAMP: usize = 16;
 /// A multiple of 8, so that packed integers stay aligned.
 pub const PAYLOAD: usize = CONTENT - STAMP;
 

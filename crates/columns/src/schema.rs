@@ -16,7 +16,15 @@ impl ColumnId {
     pub const TOMBSTONE: Self = Self(0xFFFF);
     /// The hidden column of a segment that holds each row's other values again, side by side.
     pub const WHOLE_ROW: Self = Self(0xFFFE);
+    /// The column of an index's piece that leads from a row to another.
+    pub const POSITION: Self = Self(0xFFFD);
     const HASHED: u16 = 0x8000;
+    const SUBTOTAL: u16 = 0x4000;
+
+    /// The column of a rollup's piece that holds one of four subtotals of a column, or of the rows.
+    pub fn subtotal(number: u16, of: Option<Self>) -> Self {
+        Self(Self::SUBTOTAL | number << 11 | of.map_or(0, |column| column.0))
+    }
 
     /// The hidden column that holds this key column's hash, for types whose equal values can differ in bytes.
     pub fn hashed(self) -> Self {
@@ -47,6 +55,7 @@ pub struct Field {
 
 impl Field {
     pub const TOMBSTONE: Self = Self { id: ColumnId::TOMBSTONE, kind: Kind::Int, missing: Scalar::Null };
+    pub const POSITION: Self = Self { id: ColumnId::POSITION, kind: Kind::Int, missing: Scalar::Null };
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]

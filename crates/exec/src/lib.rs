@@ -8,6 +8,7 @@
 
 pub mod aggregate;
 mod buffer;
+pub mod derive;
 pub mod encode;
 mod error;
 pub mod export;
@@ -128,6 +129,7 @@ pub struct Counters {
     pub segments_read: Counter,
     pub segments_skipped: Counter,
     pub segments_summarized: Counter,
+    pub segments_from_rollup: Counter,
     pub rows_skipped_by_prefix: Counter,
     pub rows_sieved: Counter,
     /// The most that the query has held in memory.

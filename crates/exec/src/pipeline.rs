@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use doric_columns::{Batch, Part};
+use doric_columns::Batch;
 
 use crate::expr::{Expr, Input};
-use crate::scan::Scanning;
+use crate::scan::{Opened, Scanning};
 use crate::threads::{self, Runner, Worker};
 use crate::{Context, Counters, Error, Result};
 
@@ -130,7 +130,7 @@ impl Pipeline {
 
     fn rows(&self, morsel: usize) -> usize {
         match &self.source {
-            Source::Scan(scanning) => scanning.morsels[morsel].rows.len(),
+            Source::Scan(scanning) => scanning.morsels[morsel].count(),
             Source::Other(morsels) => morsels.rows(morsel),
         }
     }
@@ -203,7 +203,7 @@ impl Stage {
                 return Some((task, Some(part)));
             }
         };
-        let work = |state: &mut S::State, (task, part): (Task, Option<Part>), worker: Worker| {
+        let work = |state: &mut S::State, (task, part): (Task, Option<Opened>), worker: Worker| {
             let (pipeline, is_whole) = (&self.pipelines[task.pipeline], sink.takes_whole_morsels(state));
             let next = &mut |input: &Input| pipeline.push(input, &mut |input| sink.consume(state, task, input));
             let outcome = match (&pipeline.source, part) {

@@ -66,7 +66,14 @@ impl Sample {
     fn scan(&self, filters: Vec<Expr>) -> (Plan, [usize; 4]) {
         let (columns, fields) = (KINDS.map(|kind| self.kinds.add(kind)), self.layout.fields.clone());
         (
-            Plan::scan(Scan { table: 0, fields, first_column: columns[0], filters, counters: self.counters.clone() }),
+            Plan::scan(Scan {
+                table: 0,
+                fields,
+                first_column: columns[0],
+                filters,
+                counters: self.counters.clone(),
+                ..Scan::default()
+            }),
             columns,
         )
     }
@@ -145,7 +152,8 @@ fn groups_are_right_at_any_cardinality_and_when_spilled() {
     let sample = Sample::new();
     for (keys, bytes) in [(vec![], AMPLE), (vec![1, 3], AMPLE), (vec![0], AMPLE), (vec![2, 3], AMPLE), (vec![2], 0)] {
         let (scan, columns) = sample.scan(Vec::new());
-        let argument = |at: usize, distinct| Argument { expr: Expr::Column(columns[at]), kind: KINDS[at], distinct };
+        let argument =
+            |at: usize, distinct| Argument { expr: Expr::Column(columns[at]), kind: KINDS[at], distinct, count: None };
         let least = Output::Extreme { argument: 2, order: Order::Storage, wanted: Ordering::Less };
         let outputs: Vec<_> = (0..keys.len())
             .map(Output::Key)
@@ -153,6 +161,7 @@ fn groups_are_right_at_any_cardinality_and_when_spilled() {
             .collect();
         let numbers: Vec<usize> = outputs.iter().map(|_| sample.kinds.add(Kind::Int)).collect();
         let aggregation = Aggregation {
+            weight: None,
             keys: keys.iter().map(|&key| (Expr::Column(columns[key]), KINDS[key])).collect(),
             sets: None,
             arguments: vec![argument(2, false), argument(1, true), argument(3, false)],

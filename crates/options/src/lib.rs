@@ -1,5 +1,6 @@
 //! The options of a doric table, as they are written in `WITH (…)` and kept in `pg_class.reloptions`.
 
+pub mod index;
 mod names;
 mod settings;
 #[cfg(test)]

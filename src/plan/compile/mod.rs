@@ -110,6 +110,13 @@ impl Row {
     pub fn of(columns: Vec<Typed>) -> Self {
         Self { outer: columns.into_iter().map(Some).collect(), ..Self::default() }
     }
+
+    /// Some columns of a table, by number.
+    pub fn of_table(numbers: &[i16], columns: &[Typed]) -> Self {
+        let mut outer = vec![None; numbers.iter().max().map_or(0, |&last| last as usize)];
+        numbers.iter().zip(columns).for_each(|(&number, column)| outer[number as usize - 1] = Some(column.clone()));
+        Self { outer, ..Self::default() }
+    }
 }
 
 impl Typed {
@@ -270,12 +277,8 @@ impl Compiler {
 
     fn native(&mut self, scope: Scope, node: Node) -> Option<Typed> {
         let data_type = node.result_type();
-        if let Some(constant) = node.cast::<pg_sys::Const>() {
-            let typed = Typed::of_type(data_type);
-            // SAFETY: a constant holds a datum of its type.
-            let value =
-                unsafe { typed.codec.with_value(constant.constvalue, constant.constisnull, |value| value.to_scalar()) };
-            return Some(typed.constant(value));
+        if let Some(value) = node.with_constant(|value| value.to_scalar()) {
+            return Some(Typed::of_type(data_type).constant(value));
         }
         if let Some(parameter) = node.cast::<pg_sys::Param>() {
             return self.is_at_hand(parameter).then(|| Typed::of_type(data_type).constant(self.evaluate_now(node)));

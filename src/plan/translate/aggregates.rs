@@ -119,7 +119,7 @@ impl Aggregates {
     }
 
     fn greatest(&mut self, compiler: &Compiler, expr: Expr, kind: Kind) -> Expr {
-        let argument = self.argument(Argument { expr, kind, distinct: false }, None);
+        let argument = self.argument(Argument { expr, kind, distinct: false, count: None }, None);
         self.output(compiler, Output::Extreme { argument, order: Order::Storage, wanted: Ordering::Greater }, kind)
     }
 
@@ -140,12 +140,14 @@ impl Aggregates {
         }
     }
 
-    /// `rows` is how many the planner expects in all groups.
+    /// `rows` is how many the planner expects in all groups. With `subtotal`, a rollup gives that column in the place of
+    /// the argument, and one that counts the values in it.
     pub fn aggregate(
         &mut self,
         compiler: &mut Compiler,
         row: &Row,
         call: &pg_sys::Aggref,
+        subtotal: Option<[usize; 2]>,
         rows: f64,
     ) -> Outcome<(Typed, Option<Shortcuts>)> {
         let is_ranked = call.aggkind as u8 != b'n';
@@ -153,7 +155,7 @@ impl Aggregates {
             return Err("the values for a percentile may not fit in doric.work_mem".into());
         }
         let name = catalog::built_in_function(call.aggfnoid);
-        let result = name.and_then(|name| self.known_aggregate(compiler, row, &name, call));
+        let result = name.and_then(|name| self.known_aggregate(compiler, row, &name, call, subtotal));
         result.ok_or_else(|| {
             format!("no kernel for aggregate {} with these arguments", catalog::function_name(call.aggfnoid))
         })
@@ -165,6 +167,7 @@ impl Aggregates {
         row: &Row,
         name: &str,
         call: &pg_sys::Aggref,
+        subtotal: Option<[usize; 2]>,
     ) -> Option<(Typed, Option<Shortcuts>)> {
         let (result, filter) = (Typed::of_type(Node::of(call).result_type()), Node::at(call.aggfilter));
         let entries = node::items::<pg_sys::TargetEntry>(call.args);
@@ -184,7 +187,13 @@ impl Aggregates {
             }
             _ => return None,
         };
+        if let Some([column, _]) = subtotal {
+            (value.expr, value.codec.kind) = (Expr::Column(column), compiler.kinds.of(column));
+        }
         let kind = value.codec.kind;
+        let needs_product =
+            self.aggregation.weight.is_some() && subtotal.is_none() && !distinct && ["sum", "avg"].contains(&name);
+        (!needs_product || matches!(kind, Kind::Int | Kind::Decimal { .. })).then_some(())?;
         // The order of a float sum's terms shows in its result, and so does which of equal values is the distinct one.
         let shows_order = name != "count" && (kind == Kind::Float || (kind == Kind::Bytes && extreme(name).is_none()));
         if (shows_order && !is_ranked && (distinct || !call.aggorder.is_null()))
@@ -200,8 +209,11 @@ impl Aggregates {
             Some(condition) => only_where(condition.expr.clone(), expr, kind),
             None => expr,
         };
-        let shared = Some((sources.first().copied(), filter)).filter(|_| shown_scale.is_none() && sources.len() < 2);
-        let argument = self.argument(Argument { expr: filtered(value.expr.clone(), kind), kind, distinct }, shared);
+        let shared = Some((sources.first().copied(), filter))
+            .filter(|_| shown_scale.is_none() && sources.len() < 2 && subtotal.is_none());
+        let count = subtotal.map(|[_, count]| Expr::Column(count));
+        let argument =
+            self.argument(Argument { expr: filtered(value.expr.clone(), kind), kind, distinct, count }, shared);
 
         let base = value.data_type.base().oid;
         let as_value = Typed { data_type: result.data_type, ..value.clone() };
@@ -217,7 +229,7 @@ impl Aggregates {
             (_, Some(Statistic::Variance { sample, root }), _) if is_exact(&value) && !distinct => {
                 let square = compiler.square(value)?;
                 let expr = filtered(square.expr, square.codec.kind);
-                let squares = self.argument(Argument { expr, kind: square.codec.kind, distinct }, None);
+                let squares = self.argument(Argument { expr, kind: square.codec.kind, distinct, count: None }, None);
                 let parts = [
                     (Output::ExactSum(argument), Kind::Bytes),
                     (Output::ExactSum(squares), Kind::Bytes),

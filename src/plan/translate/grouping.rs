@@ -6,6 +6,7 @@ use doric_exec::expr::Expr;
 use pgrx::pg_sys::{self, AggStrategy};
 
 use super::aggregates::{Aggregates, canonical, only_where};
+use super::rollups::Consumer;
 use super::{Outcome, Translated, Translator};
 use crate::pg::catalog::Type;
 use crate::pg::node::{self, Node};
@@ -40,7 +41,7 @@ pub(super) fn equality_key(key: EqualColumn, value: &Typed) -> Outcome<Expr> {
 }
 
 /// The places in the child's targets of the columns that a node reads outside aggregates.
-fn bare_columns(node: PlanNode) -> Vec<usize> {
+pub fn bare_columns(node: PlanNode) -> Vec<usize> {
     let mut places = Vec::new();
     for expr in [node.targets(), node.conditions()].concat() {
         expr.walk(|own| {
@@ -80,14 +81,17 @@ impl Translator<'_> {
         if own.is_some_and(|own| own.aggsplit != pg_sys::AggSplit::AGGSPLIT_SIMPLE) {
             return Err("partial aggregation".into());
         }
+        let calls = node.mentioned::<pg_sys::Aggref>();
+        let outer = std::mem::replace(&mut self.consumer, Consumer::new(node.plan().plan_node_id, &calls));
         let rows = self.blocking(|own| own.input(child, false))?;
+        let subtotals = std::mem::replace(&mut self.consumer, outer).subtotals;
         let declared = child.targets().into_iter().zip(rows.columns);
         let columns: Vec<Typed> =
             declared.map(|(target, own)| Typed { data_type: target.result_type(), ..own }).collect();
-        let ((keys, sets), calls, mut input) =
-            (keys_of(node), node.mentioned::<pg_sys::Aggref>(), Row::of(columns.clone()));
+        let ((keys, sets), mut input) = (keys_of(node), Row::of(columns.clone()));
 
         let (mut aggregates, mut values) = (Aggregates::default(), Vec::<(usize, Typed)>::new());
+        aggregates.aggregation.weight = subtotals.as_ref().map(|own| Expr::Column(own.weight));
         let set_number = aggregates.output(&self.compiler, Output::Set, Kind::Int);
         for &key in &keys {
             let mut value = aggregates.key(&self.compiler, equality_key(key, &columns[key.at])?, &columns[key.at]);
@@ -123,14 +127,15 @@ impl Translator<'_> {
             aggregates.aggregation.keys.push((Expr::Const(Kind::Int, Scalar::Int(0)), Kind::Int));
         }
         let (mut plan, mut results) = (rows.plan, Vec::new());
-        for &call in &calls {
+        for (at, &call) in calls.iter().enumerate() {
+            let subtotal = subtotals.as_ref().and_then(|own| own.of_calls[at]);
             if !super::is_portable(Node::of(call)) {
                 return Err("a volatile function in an aggregate".into());
             }
             plan = self.with_subqueries(plan, &mut input, Node::of(call), false)?;
-            results.push(
-                self.blocking(|own| aggregates.aggregate(&mut own.compiler, &input, call, child.plan().plan_rows))?,
-            );
+            results.push(self.blocking(|own| {
+                aggregates.aggregate(&mut own.compiler, &input, call, subtotal, child.plan().plan_rows)
+            })?);
         }
         let place = |at: &usize| keys.iter().position(|key| key.at == *at);
         aggregates.aggregation.sets =

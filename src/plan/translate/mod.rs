@@ -7,6 +7,7 @@
 mod aggregates;
 mod grouping;
 mod joins;
+mod rollups;
 mod scans;
 mod sorting;
 mod subqueries;
@@ -18,7 +19,7 @@ use doric_exec::expr::Expr;
 use doric_exec::{Counters, Plan};
 use pgrx::pg_sys::{self, NodeTag::*};
 
-pub use self::grouping::keys_of;
+pub use self::grouping::{bare_columns, keys_of};
 use super::compile::{Compiler, Row, Typed};
 use super::links::Links;
 use super::notes::Notes;
@@ -43,6 +44,7 @@ pub struct Translator<'a> {
     may_hope: bool,
     /// The subqueries that are being turned into joins, around the node at hand.
     subquery_depth: usize,
+    consumer: rollups::Consumer,
 }
 
 /// Whether an expression can be evaluated at any time, and for equal arguments just once.
@@ -75,7 +77,7 @@ impl<'a> Translator<'a> {
     /// `context` is absent while planning.
     pub fn new(statement: &'a pg_sys::PlannedStmt, context: Option<*mut pg_sys::ExprContext>, may_hope: bool) -> Self {
         let (compiler, links) = (Compiler::new(context), Links::default());
-        Self { statement, compiler, links, may_hope, subquery_depth: 0 }
+        Self { statement, compiler, links, may_hope, subquery_depth: 0, consumer: rollups::Consumer::default() }
     }
 
     /// Whether one of our nodes can be translated. If so, the expressions in it that PostgreSQL would evaluate.
@@ -237,8 +239,12 @@ impl<'a> Translator<'a> {
     fn union(&mut self, node: PlanNode, is_ordered: bool) -> Outcome<Translated> {
         // In a subquery, the parameters that would prune are columns.
         let children = if self.subquery_depth == 0 { node.unpruned_children() } else { node.children() };
-        let branches: Vec<Translated> =
-            children.into_iter().map(|own| self.input(own, is_ordered)).collect::<Outcome<_>>()?;
+        let (earlier, mut branches, mut subtotals) = (self.consumer.subtotals.take(), Vec::new(), Vec::new());
+        for child in children {
+            branches.push(self.input(child, is_ordered)?);
+            subtotals.push(self.consumer.subtotals.take());
+        }
+        self.consumer.subtotals = earlier;
         let (mut columns, mut values) = (Vec::new(), vec![Vec::new(); branches.len()]);
         for (at, target) in node.targets().into_iter().enumerate() {
             let own = Typed::in_one_form(branches.iter().map(|branch| branch.columns[at].clone()).collect());
@@ -248,7 +254,10 @@ impl<'a> Translator<'a> {
             columns.push(self.column_like(Typed { data_type, ..widest.unwrap_or_else(|| Typed::of_type(data_type)) }));
             values.iter_mut().zip(own).for_each(|(values, own)| values.push(own.expr));
         }
-        let branches = branches.into_iter().map(|own| own.plan).zip(values).collect();
-        Ok(Translated { plan: Plan::union(columns.iter().map(Typed::column).collect(), branches), columns })
+        let numbers = columns.iter().map(Typed::column).chain(self.unite_subtotals(subtotals, &mut values)?).collect();
+        Ok(Translated {
+            plan: Plan::union(numbers, branches.into_iter().map(|own| own.plan).zip(values).collect()),
+            columns,
+        })
     }
 }

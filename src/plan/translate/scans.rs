@@ -15,13 +15,6 @@ use crate::plan::links::{Links, Resources};
 use crate::plan::scan::{self, TableScan};
 use crate::plan::tree::PlanNode;
 
-/// The columns of a table, by number.
-fn row_of(numbers: &[i16], columns: &[Typed]) -> Row {
-    let mut outer = vec![None; numbers.iter().max().map_or(0, |&last| last as usize)];
-    numbers.iter().zip(columns).for_each(|(&number, column)| outer[number as usize - 1] = Some(column.clone()));
-    Row { outer, ..Row::default() }
-}
-
 fn any_row_passes(compiler: &Compiler, links: &Links, scan: Scan) -> bool {
     let mut stream = Stream::new(Plan::scan(scan), &[], Some(1));
     let first = Resources::new().run(compiler, links, |context| stream.next(context));
@@ -54,7 +47,8 @@ impl Translator<'_> {
         let (table, counters) =
             running.map(|own| (self.links.add_table(own), own.counters.clone())).unwrap_or_default();
         let (mut scan, local) =
-            (Scan { table, fields, first_column, filters: Vec::new(), counters }, row_of(&numbers, &local));
+            (Scan { table, fields, first_column, counters, ..Scan::default() }, Row::of_table(&numbers, &local));
+        running.into_iter().for_each(|running| self.use_indexes(running, &mut scan));
         for filter in own {
             let is_reached = |compiler: &Compiler| {
                 any_row_passes(compiler, &self.links, Scan { counters: Default::default(), ..scan.clone() })
@@ -62,7 +56,7 @@ impl Translator<'_> {
             let filter = self.compiler.filter(&local, filter, is_reached);
             scan.filters.push(filter);
         }
-        let plan = self.filtered(Plan::scan(scan), &mut row_of(&numbers, &columns), correlated)?;
+        let plan = self.filtered(Plan::scan(scan), &mut Row::of_table(&numbers, &columns), correlated)?;
         columns.truncate(wanted.len());
         columns.extend(ids);
         Ok(Translated { plan, columns })
@@ -74,6 +68,6 @@ impl Translator<'_> {
         wanted.sort_by_key(|own| own.0);
         wanted.dedup_by_key(|own| own.0);
         let rows = self.scan(node, &wanted, false)?;
-        self.finish(node, rows.plan, row_of(&wanted.iter().map(|own| own.0).collect::<Vec<_>>(), &rows.columns))
+        self.finish(node, rows.plan, Row::of_table(&wanted.iter().map(|own| own.0).collect::<Vec<_>>(), &rows.columns))
     }
 }

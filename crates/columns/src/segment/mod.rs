@@ -156,6 +156,16 @@ pub fn encode(layout: &Layout, batch: &Batch, order: &[u32], id: u64) -> Encoded
     Encoded { address, rows, id_bounds, starts_run: false, images: PageImages::new(id, &bytes) }
 }
 
+/// A segment without columns, whose bytes before the header say something of `rows` rows.
+pub(crate) fn encode_opaque(mut bytes: Vec<u8>, rows: usize, id: u64) -> Encoded {
+    let (rows, start, prefixes) = (rows as u32, bytes.len() as u64, PrefixIndex::build(&[], &[]));
+    let header =
+        Header { rows, raw_bytes: 0, columns: Vec::new(), order: Vec::new(), prefixes, row_ids: None, spread: None };
+    serialize(&header, &mut bytes);
+    let address = Address { id, header: start..bytes.len() as u64 };
+    Encoded { address, rows, id_bounds: None, starts_run: false, images: PageImages::new(id, &bytes) }
+}
+
 /// Cuts some runs of `batch` into segments, as ranges of the runs' rows.
 pub fn cut(batch: &Batch, runs: &Groups) -> Vec<Range<usize>> {
     let mut sizes = vec![8 * batch.columns.len(); batch.rows];

@@ -65,7 +65,7 @@ pub(super) enum Targets<'a> {
     Each(&'a [u32]),
 }
 
-fn from_ints(values: impl Into<ScalarBuffer<i64>>) -> Contribution {
+pub(super) fn from_ints(values: impl Into<ScalarBuffer<i64>>) -> Contribution {
     Contribution::Values(Vector { values: Values::Int(values.into()), nulls: None })
 }
 

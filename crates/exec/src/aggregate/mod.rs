@@ -12,6 +12,7 @@ mod lanes;
 mod outputs;
 mod partitions;
 mod passes;
+mod subtotals;
 mod table;
 
 use doric_columns::{Kind, Vector};
@@ -21,6 +22,7 @@ use self::lanes::Contribution;
 pub use self::outputs::Output;
 pub(crate) use self::partitions::by_partition;
 pub(crate) use self::passes::open;
+pub use self::subtotals::{Measure, Subtotal};
 pub(crate) use self::table::{GroupTable, hash_rows};
 use crate::expr::Expr;
 use crate::pipeline::JoinedTable;
@@ -34,6 +36,9 @@ pub struct Aggregation {
     pub arguments: Vec<Argument>,
     /// Each with its column.
     pub outputs: Vec<(usize, Output)>,
+    /// How many rows each row stands for, where NULL is one. Then there may be no statistic or rank, and a sum must be of
+    /// integers or decimals, or of subtotals.
+    pub weight: Option<Expr>,
 }
 
 impl Aggregation {
@@ -70,7 +75,12 @@ impl Aggregation {
     /// What it evaluates on its input.
     pub(crate) fn expressions(&self) -> Vec<&Expr> {
         let arguments = self.arguments.iter().enumerate().filter(|own| self.uses(own.0));
-        self.keys.iter().map(|key| &key.0).chain(arguments.map(|own| &own.1.expr)).collect()
+        self.keys
+            .iter()
+            .map(|key| &key.0)
+            .chain(arguments.flat_map(|own| own.1.count.iter().chain([&own.1.expr])))
+            .chain(&self.weight)
+            .collect()
     }
 
     /// The input column that a column of every group copies.
@@ -89,6 +99,8 @@ pub struct Argument {
     pub kind: Kind,
     /// Each value counts once per group. Equal values must be equal in storage.
     pub distinct: bool,
+    /// If it is a subtotal, how many values that is of.
+    pub count: Option<Expr>,
 }
 
 /// Rows on their way to their groups.

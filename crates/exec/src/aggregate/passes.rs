@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::buffer::ScalarBuffer;
 use doric_columns::segment::Summary;
 use doric_columns::{Rows, Vector, numeric};
 
 use super::grouper::{Grouper, Shape};
-use super::lanes::{Contribution, Lane, Role};
+use super::lanes::{Contribution, Lane, Role, from_ints};
 use super::outputs::Results;
 use super::partitions::Partitions;
-use super::{Aggregation, Partial};
+use super::{Aggregation, Argument, Partial};
 use crate::expr::{Expr, Input};
 use crate::pipeline::{Flow, Morsels, Next, Pipeline, Sink, Task};
 use crate::threads::{self, Worker};
@@ -31,6 +32,13 @@ struct FirstPass<'a> {
     /// Whether any output reads each argument.
     is_used: Vec<bool>,
     memory: &'a Memory,
+}
+
+/// What each row of a batch stands for.
+struct Weights {
+    rows: ScalarBuffer<i64>,
+    /// By argument.
+    counts: Vec<Option<Vector>>,
 }
 
 /// The groups of one grouping, finished some partitions at a time.
@@ -56,8 +64,10 @@ impl Grouping {
 
     /// A part's rows as one partial result, if its header alone gives that.
     fn summarize(&self, aggregation: &Aggregation, pipeline: &Pipeline, morsel: usize) -> Option<Partial> {
-        let scanning =
-            pipeline.plain_scan().filter(|own| own.is_whole(&own.morsels[morsel]) && self.distinct.is_empty())?;
+        let scanning = pipeline
+            .plain_scan()
+            .filter(|own| own.is_whole(&own.morsels[morsel]) && self.distinct.is_empty())
+            .filter(|_| aggregation.weight.is_none())?;
         let header = scanning.morsels[morsel].outline.header.as_ref()?;
         let column = |expr: &Expr| header.summarized(&scanning.scan.fields[pipeline.field(expr.as_column()?)?.1]);
         let single = |value: i64| Vector::from_ints(vec![value], None);
@@ -96,6 +106,7 @@ impl Grouping {
         rows: usize,
         keys: &[Vector],
         arguments: &[Option<Vector>],
+        weights: Option<&Weights>,
     ) -> Result<()> {
         let keys: Vec<Vector> = self.keys.iter().map(|&key| keys[key].clone()).collect();
         for (grouper, (argument, _)) in groupers[1..].iter_mut().zip(&self.distinct) {
@@ -107,9 +118,12 @@ impl Grouping {
             return Ok(());
         }
         let contribution = |lane: &Lane| match lane.argument {
-            None => Contribution::Ones,
+            None => weights.map_or(Contribution::Ones, |own| from_ints(own.rows.clone())),
             Some(argument) if self.distinct.iter().any(|own| own.0 == argument) => Contribution::Nothing,
-            Some(argument) => arguments[argument].as_ref().map_or(Contribution::Nothing, |own| lane.contribution(own)),
+            Some(argument) => arguments[argument].as_ref().map_or(Contribution::Nothing, |values| match weights {
+                Some(own) => lane.weighted(values, &own.rows, own.counts[argument].as_ref()),
+                None => lane.contribution(values),
+            }),
         };
         groupers[0].absorb(Partial { rows, keys, lanes: self.shape.lanes.iter().map(contribution).collect() })
     }
@@ -173,11 +187,21 @@ impl<'a> Sink for FirstPass<'a> {
 
     fn consume(&self, state: &mut Self::State, _: Task, input: &Input) -> Result<()> {
         let keys: Vec<Vector> = self.aggregation.keys.iter().map(|key| key.0.evaluate(input)).collect::<Result<_>>()?;
-        let used = self.aggregation.arguments.iter().zip(&self.is_used);
-        let arguments: Vec<_> =
-            used.map(|(own, is_used)| is_used.then(|| own.expr.evaluate(input)).transpose()).collect::<Result<_>>()?;
+        let of_used = |part: fn(&Argument) -> Option<&Expr>| {
+            let used = self.aggregation.arguments.iter().zip(&self.is_used);
+            let values =
+                used.map(|(own, &is_used)| part(own).filter(|_| is_used).map(|own| own.evaluate(input)).transpose());
+            values.collect::<Result<Vec<_>>>()
+        };
+        let arguments = of_used(|own| Some(&own.expr))?;
+        let weights = match &self.aggregation.weight {
+            Some(rows) => {
+                Some(Weights { rows: rows.evaluate(input)?.ints_or(1), counts: of_used(|own| own.count.as_ref())? })
+            }
+            None => None,
+        };
         self.groupings.iter().zip(state).try_for_each(|(own, groupers)| {
-            input.worker.poll().and_then(|()| own.absorb(groupers, input.rows(), &keys, &arguments))
+            input.worker.poll().and_then(|()| own.absorb(groupers, input.rows(), &keys, &arguments, weights.as_ref()))
         })
     }
 }

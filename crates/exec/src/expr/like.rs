@@ -49,6 +49,11 @@ impl Pattern {
         self.pieces[0].0[0].needle()
     }
 
+    /// The strings that every match contains.
+    pub fn literals(&self) -> impl Iterator<Item = &[u8]> {
+        self.pieces.iter().flat_map(|piece| &piece.0).map(Finder::needle)
+    }
+
     fn after_character<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
         let rest = text.get(1..)?;
         Some(&rest[rest.iter().take_while(|&&byte| self.utf8 && !starts_character(byte)).count()..])

@@ -62,7 +62,7 @@ impl Plan {
         let (sieves, kept) = self.pass_down(&sieves);
         let wanted = self.own(&wanted.iter().copied().chain(kept.iter().map(|own| own.column)).collect::<Vec<_>>());
         let flow = match *self.operator {
-            Operator::Scan(sampled) => Flow::of(Source::Scan(sampled.scan.open(context, sieves))),
+            Operator::Scan(sampled) => Flow::of(Source::Scan(sampled.scan.open(context, sieves)?)),
             Operator::Fetch(input, _) => {
                 let places = (0..self.columns.len()).filter(|&at| wanted.contains(&self.columns[at])).collect();
                 fetch(input, places, wanted, FIRST_FETCH)

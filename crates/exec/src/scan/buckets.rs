@@ -12,7 +12,7 @@ use crate::expr::Expr;
 const MAX_VALUES: usize = 1024;
 
 /// The only values of a field on which a filter can be true, if they are few.
-fn values(filter: &Expr, field: usize) -> Option<Vec<Value<'_>>> {
+pub(super) fn values(filter: &Expr, field: usize) -> Option<Vec<Value<'_>>> {
     let is_field = |value: &Expr| matches!(value, Expr::Column(own) if *own == field);
     match filter {
         Expr::InRange { value, low, high } if is_field(value) && low.abs_diff(*high) < MAX_VALUES as u64 => {

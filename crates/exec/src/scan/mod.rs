@@ -2,16 +2,20 @@
 
 mod buckets;
 mod prune;
+mod rollup;
 mod sample;
+mod skip;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use doric_columns::mask::{self, Mask};
 use doric_columns::segment::Summary;
-use doric_columns::{Field, Part, PartReader, Rows, Test, Vector};
+use doric_columns::{Field, Part, PartReader, Rows, Test, Vector, simd};
 
+pub use self::rollup::Rollup;
 pub(crate) use self::sample::Sampled;
+pub use self::skip::Skipper;
 use crate::expr::{Expr, Input};
 use crate::pipeline::{BATCH_ROWS, Next};
 use crate::sieve::Sieve;
@@ -21,7 +25,7 @@ use crate::{Context, Counters, Error, Outline, Result};
 /// Work on a dictionary is repeated for each batch, so a part with a larger one is a single batch.
 const SMALL_DICTIONARY: usize = 1 << 10;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Scan {
     pub table: usize,
     /// They are the query's columns from `first_column` on. Filters refer to them by their places here.
@@ -30,6 +34,8 @@ pub struct Scan {
     /// In the order that PostgreSQL would apply them.
     pub filters: Vec<Expr>,
     pub counters: Arc<Counters>,
+    pub skippers: Vec<Skipper>,
+    pub rollup: Option<Rollup>,
 }
 
 /// The work on one part.
@@ -37,10 +43,20 @@ pub struct Scan {
 pub(crate) struct Morsel {
     pub part: usize,
     pub outline: Outline,
-    /// The rows that the prefix index leaves.
+    /// The rows that indexes leave: this range, or those in it that are `chosen`, with their number.
     pub rows: Range<usize>,
+    chosen: Option<(Mask, usize)>,
     /// The filters that the part's bounds leave undecided.
     pub filters: Vec<usize>,
+    /// If it is on the rollup's piece for the part, the part's deleted rows.
+    piece: Option<Option<Arc<Mask>>>,
+}
+
+/// What a morsel reads.
+pub(crate) struct Opened {
+    part: Part,
+    /// For a piece that has to be corrected, its segment and its map.
+    corrected_by: Option<Box<[Part; 2]>>,
 }
 
 /// A scan that has been opened.
@@ -52,7 +68,38 @@ pub(crate) struct Scanning {
 }
 
 fn count_rows(words: &[u64]) -> usize {
-    doric_columns::simd::fold(words, 0, |count, word| count + word.count_ones() as usize)
+    simd::fold(words, 0, |count, word| count + word.count_ones() as usize)
+}
+
+impl Morsel {
+    pub fn count(&self) -> usize {
+        self.chosen.as_ref().map_or(self.rows.len(), |chosen| chosen.1)
+    }
+
+    fn is_of_table(&self) -> bool {
+        self.piece.is_none()
+    }
+
+    fn deleted_behind_piece(&self) -> Option<&Mask> {
+        self.piece.as_ref()?.as_deref()
+    }
+
+    fn candidates(&self) -> Mask {
+        self.chosen.as_ref().map(|chosen| chosen.0.clone()).unwrap_or_else(|| {
+            let mut all = Mask::repeat(false, self.outline.rows);
+            all[self.rows.clone()].fill(true);
+            all
+        })
+    }
+
+    /// Drops the rows that are not among `rows`, which has a bit for each, or is empty.
+    fn keep(&mut self, mut rows: Mask) {
+        if !rows.is_empty() {
+            simd::update(rows.as_raw_mut_slice(), self.candidates().as_raw_slice(), |a, b| a & b);
+        }
+        let count = count_rows(rows.as_raw_slice());
+        self.chosen = Some((rows, count));
+    }
 }
 
 impl Scan {
@@ -64,7 +111,17 @@ impl Scan {
         Error::Storage(self.table, error)
     }
 
-    pub(crate) fn open(mut self, context: Context, sieves: Vec<Sieve>) -> Scanning {
+    /// The table that a morsel is on.
+    fn table_of(&self, morsel: &Morsel) -> usize {
+        self.rollup.as_ref().filter(|_| !morsel.is_of_table()).map_or(self.table, |rollup| rollup.bodies)
+    }
+
+    /// Skipping rows on a later filter would hide the errors that an earlier one raises on them.
+    fn safe_filters(&self) -> &[Expr] {
+        &self.filters[..self.filters.iter().take_while(|filter| !filter.can_fail()).count()]
+    }
+
+    pub(crate) fn open(mut self, context: Context, sieves: Vec<Sieve>) -> Result<Scanning> {
         let mut sieves: Vec<_> = sieves.into_iter().map(|own| (own.column - self.first_column, own)).collect();
         // Lists only serve to rule parts out. Bounds are cheap enough to test on each row too.
         let lists: Vec<Expr> = sieves.iter().filter_map(|(field, own)| own.keys.among_few(*field)).collect();
@@ -73,6 +130,9 @@ impl Scan {
         self.filters.splice(..0, lists.into_iter().chain(bounds));
         sieves.retain(|own| !own.1.keys.is_range());
         let mut morsels = self.morsels(context, &self.counters);
+        let before = morsels.len();
+        self.skippers.iter().try_for_each(|skipper| skipper.narrow(context, &self, &mut morsels))?;
+        self.counters.segments_skipped.add(before - morsels.len());
         morsels.retain_mut(|morsel| {
             morsel.filters.retain(|&filter| filter >= listed);
             let may_pass = |(field, sieve): &(usize, Sieve)| match self.summary(morsel, *field) {
@@ -83,20 +143,46 @@ impl Scan {
             self.counters.segments_skipped.add((!is_needed).into());
             is_needed
         });
-        Scanning { scan: self, morsels, sieves }
+        Ok(Scanning { scan: self, morsels, sieves })
     }
 
     fn summary<'a>(&self, morsel: &'a Morsel, field: usize) -> Option<&'a Summary> {
         Some(&morsel.outline.header.as_ref()?.summarized(&self.fields[field])?.summary)
     }
 
-    /// Calls `work` with some rows of a part, whose columns are numbered as the filters have them.
-    fn with_fields<R>(&self, reader: &PartReader, rows: Rows, worker: Worker, work: impl FnOnce(&Input) -> R) -> R {
-        let source = |field, rows: &Rows| match field {
-            Scanning::POSITION => Ok(Vector::from_ints(rows.iter().map(|row| row as i64).collect(), None)),
-            _ => reader.column(field, rows).map_err(|error| self.damage(error)),
+    /// Calls `work` with some rows of a morsel's part, whose columns are numbered as the filters have them. The `known`
+    /// fields are not read.
+    fn with_fields<R>(
+        &self,
+        morsel: &Morsel,
+        (part, reader): (&Part, &PartReader),
+        known: &[(usize, Vector)],
+        rows: Rows,
+        worker: Worker,
+        work: impl FnOnce(&Input) -> R,
+    ) -> R {
+        let measures = self.rollup.as_ref().filter(|_| morsel.is_of_table()).map_or(&[][..], |own| &own.measures);
+        let source = |field, rows: &Rows| {
+            let values = match field {
+                Scanning::POSITION => Ok(Vector::from_ints(rows.iter().map(|row| row as i64).collect(), None)),
+                _ if let Some(own) = known.iter().find(|own| own.0 == field) => Ok(rows.of(&own.1)),
+                _ if let Some((_, measure)) = measures.iter().find(|own| own.0 == field) => {
+                    measure.shares(rows.count(), |own| part.read(std::slice::from_ref(own), |own| own.column(0, rows)))
+                }
+                _ => reader.column(field, rows),
+            };
+            values.map_err(|error| Error::Storage(self.table_of(morsel), error))
         };
         work(&Input::new(&source, rows, worker))
+    }
+
+    /// Calls `work` on the backend thread with some rows of a morsel, as they are stored.
+    fn with_rows<R>(&self, context: Context, morsel: &Morsel, positions: &[u32], work: impl FnOnce(&Input) -> R) -> R {
+        let (part, worker) =
+            (context.server.table(self.table_of(morsel)).open(morsel.part), Worker::Backend(context.server));
+        part.read(&self.fields, |reader| {
+            self.with_fields(morsel, (&part, reader), &[], Rows::Listed(positions), worker, work)
+        })
     }
 
     /// Passes rows on with their columns numbered as the query has them.
@@ -112,8 +198,8 @@ impl Scanning {
 
     /// Whether every row of a morsel's part passes.
     pub fn is_whole(&self, morsel: &Morsel) -> bool {
-        let all_rows = morsel.outline.deleted.is_none() && morsel.rows.len() == morsel.outline.rows;
-        all_rows && morsel.filters.is_empty() && self.sieves.is_empty()
+        let all_rows = morsel.outline.deleted.is_none() && morsel.count() == morsel.outline.rows;
+        all_rows && morsel.deleted_behind_piece().is_none() && morsel.filters.is_empty() && self.sieves.is_empty()
     }
 
     /// The fields that are read, if later steps read the columns `wanted`.
@@ -130,15 +216,33 @@ impl Scanning {
         morsel: usize,
         narrowing: Option<(usize, i64, i64)>,
         fetched: Option<&[usize]>,
-    ) -> Option<Part> {
+    ) -> Option<Opened> {
         let (scan, morsel) = (&self.scan, &self.morsels[morsel]);
         let is_needed = narrowing
             .is_none_or(|(field, low, high)| prune::may_be_in_range(&scan.fields[field], &morsel.outline, low, high));
         let counter = if is_needed { &scan.counters.segments_read } else { &scan.counters.segments_skipped };
         counter.add(morsel.outline.header.is_some().into());
-        let part = is_needed.then(|| context.server.table(scan.table).open(morsel.part))?;
-        fetched.inspect(|wanted| part.fetch(self.fields(morsel, wanted).map(|field| &scan.fields[field])));
-        Some(part)
+        is_needed.then_some(())?;
+        scan.counters.segments_from_rollup.add((!morsel.is_of_table()).into());
+        let open = |table| context.server.table(table).open(morsel.part);
+        let rollup = scan.rollup.as_ref();
+        let corrected_by = rollup
+            .filter(|_| morsel.deleted_behind_piece().is_some())
+            .map(|own| [scan.table, own.maps].map(open).into());
+        let opened = Opened { part: open(scan.table_of(morsel)), corrected_by };
+        if let Some(wanted) = fetched {
+            let measures = rollup.iter().flat_map(|own| &own.measures).map(|own| own.0);
+            let sources = || rollup.into_iter().flat_map(Rollup::sources);
+            opened
+                .part
+                .fetch(self.fields(morsel, wanted).chain(measures).map(|field| &scan.fields[field]).chain(sources()));
+            opened
+                .corrected_by
+                .iter()
+                .flat_map(|own| &**own)
+                .for_each(|own| own.fetch(sources().chain([&Field::POSITION])));
+        }
+        Some(opened)
     }
 
     /// Clears the bits of the rows that sieves drop, the sharpest sieve first.
@@ -169,12 +273,12 @@ impl Scanning {
         &self,
         morsel: &Morsel,
         reader: &PartReader,
+        deleted: Option<&Mask>,
         narrowing: Option<(usize, i64, i64)>,
     ) -> doric_columns::Result<(Mask, Vec<&Expr>)> {
-        let mut live = Mask::repeat(false, morsel.outline.rows);
-        live[morsel.rows.clone()].fill(true);
+        let mut live = morsel.candidates();
         let words = live.as_raw_mut_slice();
-        if let Some(deleted) = &morsel.outline.deleted {
+        if let Some(deleted) = deleted {
             words.iter_mut().zip(deleted.as_raw_slice()).for_each(|(word, deleted)| *word &= !deleted);
         }
         if let Some((field, low, high)) = narrowing {
@@ -198,7 +302,7 @@ impl Scanning {
     pub fn read(
         &self,
         morsel: usize,
-        part: &Part,
+        Opened { part, corrected_by }: &Opened,
         narrowing: Option<(usize, i64, i64)>,
         batched: Option<&[usize]>,
         worker: Worker,
@@ -206,7 +310,18 @@ impl Scanning {
     ) -> Result<()> {
         let (scan, morsel) = (&self.scan, &self.morsels[morsel]);
         part.read(&scan.fields, |reader| {
-            let (live, filters) = self.select(morsel, reader, narrowing).map_err(|error| scan.damage(error))?;
+            let corrected = match (&scan.rollup, corrected_by, morsel.deleted_behind_piece()) {
+                (Some(rollup), Some(sources), Some(deleted)) => {
+                    Some(rollup.correct(scan, reader, part.rows(), sources, deleted)?)
+                }
+                _ => None,
+            };
+            let (deleted, known) = corrected
+                .as_ref()
+                .map_or((morsel.outline.deleted.as_deref(), &[][..]), |own| (Some(&own.empty), &own.measures));
+            let (live, filters) = self
+                .select(morsel, reader, deleted, narrowing)
+                .map_err(|error| Error::Storage(scan.table_of(morsel), error))?;
             let listed;
             let rows = match (live.first_one(), live.last_one()) {
                 (Some(first), Some(last)) if count_rows(live.as_raw_slice()) == last + 1 - first => {
@@ -220,7 +335,7 @@ impl Scanning {
             let is_small = |field| reader.dictionary_entries(field).is_ok_and(|entries| entries <= SMALL_DICTIONARY);
             let is_batched =
                 rows.count() > BATCH_ROWS && batched.is_some_and(|own| self.fields(morsel, own).all(is_small));
-            scan.with_fields(reader, rows, worker, |input| {
+            scan.with_fields(morsel, (part, reader), known, rows, worker, |input| {
                 input.for_each_piece(if is_batched { BATCH_ROWS } else { usize::MAX }, &mut |input| {
                     input.filtered(filters.iter().copied(), &mut |input| scan.renumber(input, next))
                 })
@@ -230,9 +345,6 @@ impl Scanning {
 
     /// Reads some rows of a morsel again.
     pub fn revisit(&self, context: Context, morsel: usize, positions: &[u32], next: Next) -> Result<()> {
-        let (scan, worker) = (&self.scan, Worker::Backend(context.server));
-        context.server.table(scan.table).open(self.morsels[morsel].part).read(&scan.fields, |reader| {
-            scan.with_fields(reader, Rows::Listed(positions), worker, |input| scan.renumber(input, next))
-        })
+        self.scan.with_rows(context, &self.morsels[morsel], positions, |input| self.scan.renumber(input, next))
     }
 }

@@ -1,11 +1,17 @@
 //! Decides filters from a segment's header: its bounds and its prefix index.
 
+use std::ops::Range;
+
+use doric_columns::mask::Mask;
 use doric_columns::segment::{Column, Header, KeyBounds, Summary};
-use doric_columns::{Field, Scalar, Test, Value};
+use doric_columns::{BLOCK_ROWS, Field, Scalar, Test, Value};
 
 use super::{Morsel, Scan};
 use crate::expr::Expr;
-use crate::{Context, Counters, Outline};
+use crate::{Context, Counters, Order, Outline};
+
+/// More values than this are in nearly every block of a segment.
+const MAX_LISTED: usize = 64;
 
 /// The results that a filter may have on the rows of a segment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,25 +84,37 @@ fn outcomes(test: &Expr, column: &Column) -> (bool, bool) {
 impl Scan {
     /// The morsels for the parts that may have rows that pass.
     pub(super) fn morsels(&self, context: Context, counters: &Counters) -> Vec<Morsel> {
-        // Skipping rows on a later filter would hide the errors that an earlier one raises on them.
-        let safe = &self.filters[..self.filters.iter().take_while(|filter| !filter.can_fail()).count()];
         let table = context.server.table(self.table);
         let morsel = |part: usize| {
-            let outline = table.outline(part);
-            let (mut rows, mut filters): (_, Vec<usize>) = (0..outline.rows, (0..self.filters.len()).collect());
-            if let Some(header) = &outline.header {
-                let possible: Vec<Possible> = safe.iter().map(|filter| self.possible(filter, header)).collect();
-                filters.retain(|&filter| possible.get(filter) != Some(&Possible::ALWAYS));
-                rows =
-                    if possible.iter().all(|possible| possible.yes) { self.rows_by_prefix(safe, header) } else { 0..0 };
-                match rows.len() {
-                    0 => counters.segments_skipped.add(1),
-                    kept => counters.rows_skipped_by_prefix.add(outline.rows - kept),
-                }
+            let base = self.morsel(part, table.outline(part));
+            let piece =
+                self.rollup.as_ref().filter(|_| base.count() > 0).and_then(|own| own.morsel(context, self, &base));
+            let morsel = piece.unwrap_or(base);
+            match morsel.count() {
+                0 => counters.segments_skipped.add(morsel.outline.header.is_some().into()),
+                kept => counters.rows_skipped_by_prefix.add(morsel.outline.rows - kept),
             }
-            (!rows.is_empty()).then_some(Morsel { part, outline, rows, filters })
+            (morsel.count() > 0).then_some(morsel)
         };
         (0..table.parts()).filter_map(morsel).collect()
+    }
+
+    /// The work that a part's header leaves.
+    pub(super) fn morsel(&self, part: usize, outline: Outline) -> Morsel {
+        let (safe, header, filters) = (self.safe_filters(), outline.header.clone(), (0..self.filters.len()).collect());
+        let mut morsel = Morsel { part, rows: 0..outline.rows, chosen: None, filters, piece: None, outline };
+        let Some(header) = header.filter(|_| !safe.is_empty()) else { return morsel };
+        let possible: Vec<Possible> = safe.iter().map(|filter| self.possible(filter, &header)).collect();
+        morsel.filters.retain(|&filter| possible.get(filter) != Some(&Possible::ALWAYS));
+        let may_pass = possible.iter().all(|own| own.yes) && super::buckets::may_pass(&self.fields, safe, &header);
+        let ranges = if may_pass { self.rows_by_prefix(safe, &header) } else { Vec::new() };
+        morsel.rows = ranges.first().zip(ranges.last()).map_or(0..0, |(first, last)| first.start..last.end);
+        if ranges.windows(2).any(|pair| pair[0].end < pair[1].start) {
+            let mut chosen = Mask::repeat(false, morsel.outline.rows);
+            ranges.into_iter().for_each(|range| chosen[range].fill(true));
+            morsel.keep(chosen);
+        }
+        morsel
     }
 
     fn possible(&self, filter: &Expr, header: &Header) -> Possible {
@@ -128,40 +146,47 @@ impl Scan {
         }
     }
 
-    /// The rows whose keys can satisfy equalities on the leading key columns and a range on the next. None
-    /// can in another bucket.
-    fn rows_by_prefix(&self, filters: &[Expr], header: &Header) -> std::ops::Range<usize> {
-        if !super::buckets::may_pass(&self.fields, filters, header) {
-            return 0..0;
-        }
-        let (mut low, mut high) = (Vec::new(), Vec::new());
+    /// The rows whose keys can satisfy equalities on the leading key columns and a range or a list on the next, as
+    /// ascending ranges that may overlap.
+    fn rows_by_prefix(&self, filters: &[Expr], header: &Header) -> Vec<Range<usize>> {
+        let (mut low, mut high, mut listed) = (Vec::new(), Vec::new(), None);
         for id in &header.order {
             let is_key = |value: &Expr| matches!(value, Expr::Column(field) if self.fields[*field].id == *id && header.summarized(&self.fields[*field]).is_some());
             let limits = filters.iter().filter_map(|filter| match filter {
                 Expr::InRange { value, low, high } if is_key(value) => Some((Value::Int(*low), Value::Int(*high))),
-                Expr::InSet { value, set } if is_key(value) => Some((set.first()?.as_value(), set.last()?.as_value())),
+                Expr::InSet { value, set } if is_key(value) => {
+                    listed = listed.or(Some(set).filter(|set| (2..=MAX_LISTED).contains(&set.len())));
+                    Some((set.first()?.as_value(), set.last()?.as_value()))
+                }
                 Expr::Like { value, pattern } if is_key(value) => {
                     Some((Value::Bytes(pattern.prefix()), Value::Bytes(pattern.prefix())))
+                }
+                Expr::Compare { operands, order: Order::Storage, accepts } if is_key(&operands[0]) => {
+                    let Expr::Const(_, Scalar::Bytes(limit)) = &operands[1] else { return None };
+                    let low = Value::Bytes(if accepts.less { &[] } else { limit });
+                    Some((low, if accepts.greater { Value::Null } else { Value::Bytes(limit) }))
                 }
                 Expr::IsNull(value) if is_key(value) => Some((Value::Null, Value::Null)),
                 _ => None,
             });
-            // Integer ranges intersect; of limits on strings, where one may be a prefix, any one is right.
-            let Some((least, most)) = limits.reduce(|a, b| match (a, b) {
-                ((Value::Int(_), _), (Value::Int(_), _)) => (a.0.max(b.0), a.1.min(b.1)),
-                _ => a,
-            }) else {
-                break;
-            };
+            // Each limit holds by itself, also one that stands for the strings that start with it.
+            let Some((least, most)) = limits.reduce(|a, b| (a.0.max(b.0), a.1.min(b.1))) else { break };
             low.push(least);
             high.push(most);
-            if least != most {
+            if least != most || listed.is_some() {
                 break;
             }
         }
-        match low.is_empty() {
-            true => 0..header.rows as usize,
-            false => header.prefixes.narrow(&KeyBounds::new(low.into_iter(), high.into_iter()), header.rows as usize),
-        }
+        let narrow = |low: &[Value], high: &[Value]| {
+            header.prefixes.narrow(&KeyBounds::new(low.iter().copied(), high.iter().copied()), header.rows as usize)
+        };
+        let all = if low.is_empty() { 0..header.rows as usize } else { narrow(&low, &high) };
+        let Some(listed) = listed.filter(|_| all.len() > 2 * BLOCK_ROWS) else { return vec![all] };
+        let of_member = |member: &Scalar| {
+            let key = [&low[..low.len() - 1], &[member.as_value()]].concat();
+            let own = narrow(&key, &key);
+            own.start.max(all.start)..own.end.min(all.end)
+        };
+        listed.iter().map(of_member).filter(|range| !range.is_empty()).collect()
     }
 }

@@ -2,14 +2,13 @@
 
 use std::cell::{OnceCell, RefCell};
 
+use doric_columns::Vector;
 use doric_columns::segment::Summary;
-use doric_columns::{Rows, Vector};
 use foldhash::HashMap;
 
 use super::{Morsel, Scan};
 use crate::plan::Estimate;
 use crate::sieve::Sieve;
-use crate::threads::Worker;
 use crate::{Context, Counters, Result};
 
 const SAMPLED_PARTS: usize = 3;
@@ -61,11 +60,7 @@ impl Sampled {
             before += morsel.rows.len();
             (before + stride / 2) / stride > (before - morsel.rows.len() + stride / 2) / stride
         };
-        let read = |morsel: &Morsel| {
-            context.server.table(scan.table).open(morsel.part).read(&scan.fields, |reader| {
-                scan.with_fields(reader, Rows::Listed(&positions(morsel)), Worker::Backend(context.server), &work)
-            })
-        };
+        let read = |morsel: &Morsel| scan.with_rows(context, morsel, &positions(morsel), &work);
         self.morsels(context).iter().filter(is_chosen).map(read).collect()
     }
 
@@ -73,8 +68,7 @@ impl Sampled {
         if let Some(&known) = self.filter_share.get() {
             return Ok(known);
         }
-        let filters = &self.scan.filters;
-        let (safe, untried) = filters.split_at(filters.iter().take_while(|filter| !filter.can_fail()).count());
+        let (safe, untried) = self.scan.filters.split_at(self.scan.safe_filters().len());
         let count = |input: &crate::expr::Input| {
             let mut passed = 0;
             input.filtered(safe.iter(), &mut |input| {
@@ -108,7 +102,14 @@ impl Sampled {
 
     pub fn estimate(&self, context: Context, sieves: &[Sieve]) -> Result<Estimate> {
         let table = context.server.table(self.scan.table);
-        let all = (0..table.parts()).map(|part| table.outline(part).rows).sum::<usize>() as f64;
+        let pieces = self.scan.rollup.as_ref().map(|rollup| context.server.table(rollup.bodies));
+        let rows = |part| {
+            pieces
+                .map(|own| own.outline(part).rows)
+                .filter(|&rows| rows > 0)
+                .unwrap_or_else(|| table.outline(part).rows)
+        };
+        let all = (0..table.parts()).map(rows).sum::<usize>() as f64;
         let mut rows = self.rows_read(context) as f64;
         if rows > UNSAMPLED_ROWS as f64 {
             rows *= self.filter_share(context)?;

@@ -30,6 +30,11 @@ impl Casing {
         if plain.of(&ascii) == mapped.of(&ascii) { plain } else { mapped }
     }
 
+    /// Whether it takes each ASCII letter to its lower case in ASCII.
+    pub fn lowers_ascii(&self) -> bool {
+        self.is_plain && self.from == b'A'
+    }
+
     pub fn of(&self, string: &[u8]) -> Vec<u8> {
         let mut out = Vec::new();
         self.write(string, &mut out);
