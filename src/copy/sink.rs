@@ -3,7 +3,6 @@
 //! A batch stays whole if nothing has to see its rows. Otherwise each row passes every step before the next one starts,
 //! so the first error, and the order of side effects, are those of PostgreSQL's own COPY.
 
-use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::rc::Rc;
 
@@ -97,19 +96,7 @@ struct Position(Rc<dyn Fn()>);
 impl Position {
     #[inline]
     fn apply<R>(&self, work: impl FnOnce() -> R) -> R {
-        unsafe extern "C-unwind" fn describe(position: *mut c_void) {
-            // SAFETY: the argument is the position that `apply` has borrowed.
-            unsafe { (*position.cast::<Position>()).0() }
-        }
-        // SAFETY: the callback is removed before this frame ends. After an error, the hook's guard resets the stack.
-        unsafe {
-            let (previous, arg) = (pg_sys::error_context_stack, std::ptr::from_ref(self).cast_mut().cast());
-            let mut entry = pg_sys::ErrorContextCallback { previous, callback: Some(describe), arg };
-            pg_sys::error_context_stack = &raw mut entry;
-            let result = work();
-            pg_sys::error_context_stack = previous;
-            result
-        }
+        pg::error::with_callback(&*self.0, work)
     }
 }
 

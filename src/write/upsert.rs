@@ -41,8 +41,8 @@ unsafe fn objects(rows: *mut pg_sys::Jsonb) -> Vec<*mut pg_sys::JsonbContainer> 
         if is_object(root) {
             return vec![root];
         }
-        each_member(root, |_, row| match (row.type_ == jbvType::jbvBinary).then(|| row.val.binary.data) {
-            Some(container) if is_object(container) => objects.push(container),
+        each_member(root, |_, row| match row.type_ {
+            jbvType::jbvBinary if is_object(row.val.binary.data) => objects.push(row.val.binary.data),
             _ => {
                 report(Code::ERRCODE_INVALID_PARAMETER_VALUE, format!("row {} is not a JSON object", objects.len() + 1))
                     .hint("Give an array of objects, as in '[{\"id\": 1, \"amount\": 5}]'.")
