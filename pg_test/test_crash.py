@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness import ledger, workers
+from harness import ledger, visits, workers
 from harness.cluster import Cluster
 from harness.constants import TINY_MEMORY
 from harness.inspection import file_bytes, options, summary
@@ -148,3 +148,22 @@ def test_an_unlogged_table_is_reset_with_its_index(cluster: Cluster, workspace: 
         ledger.assert_intact_and_changeable(twin)
         workers.wait_until_folded(twin.doric)
     ledger.assert_intact_with_index(twin)
+
+
+def test_rollups_and_skipping_indexes_are_replayed(workspace: Workspace) -> None:
+    twin, victim = workspace.twin(), workspace.connect()
+    visits.create(twin, visits.table(Model.UNIQUE))
+    visits.create(twin, replace(visits.table(Model.UNIQUE, "unlogged"), persistence="UNLOGGED"))
+    visits.create(twin, visits.table(Model.DUPLICATE, "built"), indexed=False)
+    visits.create_indexes(twin.doric, "built")
+    twin.run(*visits.changes())
+    twin.compact()
+    twin.run("VACUUM t", visits.insert(5000, 7000))
+    victim.run("BEGIN", visits.insert(1, 3000), "CALL doric.compact('t')")
+    twin.doric.run("CREATE TABLE flushed ()")
+    workspace.cluster.crash(victim)
+    twin = workspace.twin()
+    for name in ("t", "built"):
+        visits.assert_useful(twin, name)
+    for name in ("t", "unlogged"):
+        visits.assert_maintained(twin, name)

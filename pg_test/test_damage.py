@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import ledger, sqlstate
+from harness import ledger, sqlstate, visits
 from harness.cluster import Cluster
 from harness.constants import BLOCK_BYTES, ROW_EXECUTOR
-from harness.inspection import file_path
+from harness.inspection import assert_sound, file_path
 from harness.outcome import Failure
 from harness.seed import seeded
 from harness.session import Session
@@ -89,6 +89,16 @@ def create_victim(session: Session, name: str, damage: Damage, position: float) 
     return Victim(file_path(session, name), first + round((blocks - 1) * position), damage)
 
 
+def create_index_victim(session: Session, kind: str) -> Path:
+    name = f"with_{kind}"
+    session.run(
+        visits.table(Model.UNIQUE, name).create_doric,
+        visits.INDEXES[kind].create(name),
+        visits.insert(1, ROWS, name),
+    )
+    return file_path(session, f"{name}_{kind}")
+
+
 @pytest.fixture(scope="module")
 def scene() -> Iterator[Scene]:
     """One table for each kind of damage, named after it, so that one restart serves all."""
@@ -104,7 +114,13 @@ def scene() -> Iterator[Scene]:
         for n, name in enumerate(SWEEP):
             position = n / (len(SWEEP) - 1)
             victims[name] = create_victim(session, name, flip_a_bit, position)
+        index_files = [create_index_victim(session, kind) for kind in visits.INDEXES]
         cluster.stop()
+        for file in index_files:
+            contents = bytearray(file.read_bytes())
+            for block in range(1, len(contents) // BLOCK_BYTES):
+                flip_a_bit(contents, block)
+            file.write_bytes(contents)
         for victim in victims.values():
             contents = bytearray(victim.file.read_bytes())
             victim.damage(contents, victim.block)
@@ -180,3 +196,16 @@ def test_an_unreadable_table_can_be_emptied_or_dropped(session: Session, damage:
     session.run("BEGIN", f"TRUNCATE {table}", ledger.insert(1, 10, table))
     assert session.value(f"SELECT count(*) FROM {table}") == 10
     session.run("ROLLBACK", "BEGIN", f"DROP TABLE {table}", "ROLLBACK")
+
+
+@pytest.mark.parametrize("kind", visits.INDEXES)
+def test_reindex_mends_a_damaged_rollup_or_skipping_index(session: Session, kind: str) -> None:
+    table = f"with_{kind}"
+    query = f"{visits.INDEXES[kind].query.format(table)} ORDER BY 1, 2"
+    with session.using(ROW_EXECUTOR):
+        expected = session.outcome(query.replace(table, f"(TABLE {table} OFFSET 0)"))
+    session.assert_fails(query, sqlstate.DATA_CORRUPTED, f"{table}_{kind}", "REINDEX")
+    assert session.rows(f"SELECT * FROM doric.check('{table}')")
+    session.run(f"REINDEX INDEX {table}_{kind}")
+    assert session.outcome(query) == expected
+    assert_sound(session, table)

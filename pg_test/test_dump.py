@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness import ledger, workers
+from harness import ledger, visits, workers
 from harness.cluster import Cluster
 from harness.inspection import access_method, options
 from harness.oracle import create_oracle
@@ -43,6 +43,7 @@ def original(cluster: Cluster) -> Workspace:
     twin.heap.run("CREATE MATERIALIZED VIEW recent AS SELECT * FROM unique_table WHERE k > 2000")
     twin.run(*ledger.mixed_inserts(PARTITIONED.name))
     create_constrained(twin)
+    visits.create(twin, visits.table(Model.AGGREGATE, "indexed"))
     return workspace
 
 
@@ -125,6 +126,9 @@ def test_a_whole_database(
         assert_same_definition(after.doric, before.doric, name)
     after.assert_intact("recent")
     assert_constrained(after)
+    assert visits.definitions(after.doric, "indexed") == visits.definitions(before.doric, "indexed")
+    after.compact("indexed")
+    visits.assert_useful(after, "indexed")
     for table in TABLES:
         Twin(after.doric, before.heap).assert_intact(table.name)
         ledger.assert_intact_and_writable(after, table.name)
@@ -158,6 +162,7 @@ def test_pg_upgrade_with_workers_on() -> None:
         for table in TABLES:
             ledger.create_changed(twin, table)
         create_constrained(twin)
+        visits.create(twin, visits.table(Model.UNIQUE, "indexed"))
         before = [options(twin.doric, table.name) for table in TABLES]
         twin.doric.run("SELECT FROM parent FOR SHARE")
         new.become_upgrade_of(old)
@@ -166,6 +171,7 @@ def test_pg_upgrade_with_workers_on() -> None:
         twin = replace(workspace, cluster=new).twin()
         assert [options(twin.doric, table.name) for table in TABLES] == before
         assert_constrained(twin)
+        visits.assert_useful(twin, "indexed")
         for table in TABLES:
             workers.wait_until_folded(twin.doric, table.name)
             ledger.assert_intact_and_changeable(twin, table.name)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness import ledger, plan, sqlstate, workers
+from harness import ledger, plan, sqlstate, visits, workers
 from harness.cluster import Cluster
 from harness.inspection import options
 from harness.interleaving import vacuum_everything_dead
@@ -160,3 +160,34 @@ def test_workers_start_on_promotion(cluster: Cluster, workspace: Workspace) -> N
         assert twin.doric.value("SELECT pg_promote()")
         workers.wait_until_folded(twin.doric)
         ledger.assert_intact_and_changeable(twin)
+
+
+def test_a_standby_uses_rollups_and_skipping_indexes(
+    standby: Cluster, workspace: Workspace
+) -> None:
+    twin = workspace.twin()
+    visits.create(twin, visits.table(Model.UNIQUE))
+    reader = caught_up(workspace, standby).twin()
+    for upkeep in ("CALL doric.compact('t')", "VACUUM t", "REINDEX TABLE t"):
+        visits.assert_useful(reader)
+        twin.doric.run(upkeep)
+        twin.run(*visits.changes(), visits.insert(5000, 7000))
+        caught_up(workspace, standby)
+    visits.assert_useful(reader)
+
+
+def test_a_rollups_reused_space_gives_the_old_answer_or_a_conflict(
+    standby: Cluster, workspace: Workspace
+) -> None:
+    twin = workspace.twin()
+    visits.create(twin, visits.table(Model.UNIQUE))
+    reader = caught_up(workspace, standby).connect()
+    query = "SELECT city, sum(pv) FROM t GROUP BY 1 ORDER BY 1"
+    reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ")
+    before = reader.outcome(query)
+    for first in (2, 3, 4):
+        twin.compact()
+        vacuum_everything_dead(twin.doric)
+        twin.doric.run(visits.insert(first, 4000))
+    caught_up(workspace, standby)
+    assert_unchanged_or_conflict(reader.outcome(query), before)

@@ -31,3 +31,21 @@ def assert_vectorised(session: Session, statement: str, *nodes: str) -> None:
     shown = session.plan(statement, analyze=True)
     shortfalls = shown.shortfalls(*nodes)
     assert not shortfalls, f"{statement}\n{', '.join(shortfalls)}\n{shown.text}"
+
+
+def assert_picks(session: Session, query: str, index: str) -> None:
+    shown = session.plan(query, verbose=True)
+    assert index in shown.picked, f"{query}\ndoes not pick {index}\n{shown.text}"
+
+
+def assert_gains(session: Session, query: str, index: str) -> None:
+    """An index that is picked may yet have nothing for the segments that the scan meets."""
+    shown = session.plan(query, analyze=True, verbose=True)
+    assert shown.has_gained_from(index), f"{query}\ngains nothing from {index}\n{shown.text}"
+
+
+def assert_passes_over(session: Session, query: str, rollup: str, reason: str = "") -> None:
+    shown = session.plan(query, verbose=True)
+    reasons = " ".join(shown.lines("Rollups Passed Over"))
+    assert rollup not in shown.picked, f"{query}\npicks {rollup}\n{shown.text}"
+    assert f"{rollup} (" in reasons and reason in reasons, f"{query}\n{shown.text}"

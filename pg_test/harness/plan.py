@@ -14,6 +14,7 @@ ANY_DORIC_NODE = "Custom Scan (Doric"
 TOP_N = "Top-N"
 SPILLED = "Spilled"
 NOT_VECTORIZED = "Not Vectorized"
+ROLLUP_SEGMENTS = "Segments Read from Rollup"
 
 _ROW_JOIN = re.compile(r"(?:Hash|Merge) (?:\w+ )*Join|Nested Loop")
 
@@ -45,3 +46,20 @@ class Plan:
         """The value of one of EXPLAIN ANALYZE's counters, which is 0 where it is left out."""
         found = re.search(rf"^\s*{re.escape(name)}: (\d+)", self.text, re.MULTILINE)
         return int(found[1]) if found else 0
+
+    def lines(self, name: str) -> list[str]:
+        """A property's text in each node that has it."""
+        return re.findall(rf"^\s*{re.escape(name)}: (.*)", self.text, re.MULTILINE)
+
+    @property
+    def picked(self) -> set[str]:
+        """The prefix indexes, bloom indexes and rollups that any scan uses."""
+        lines = self.lines("Indexes") + self.lines("Rollup")
+        return {name for line in lines for name in line.split(", ")}
+
+    def has_gained_from(self, index: str) -> bool:
+        """Whether, under ANALYZE, the index skipped rows or the rollup stood in for a segment."""
+        if index in self.lines("Rollup"):
+            return any(map(int, self.lines(ROLLUP_SEGMENTS)))
+        skips = " ".join(self.lines("Skipped by Indexes"))
+        return bool(re.search(rf"\b{index} \(\d+ segments?, [1-9]", skips))

@@ -72,8 +72,9 @@ class Session:
         with self.connection.cursor().copy(f"COPY {source} TO STDOUT {options}") as copy:
             return b"".join(copy)
 
-    def plan(self, statement: str, *, analyze: bool = False) -> Plan:
-        lines = self.column(f"EXPLAIN (COSTS off, ANALYZE {analyze}) {statement}")
+    def plan(self, statement: str, *, analyze: bool = False, verbose: bool = False) -> Plan:
+        options = f"COSTS off, ANALYZE {analyze}, VERBOSE {verbose}"
+        lines = self.column(f"EXPLAIN ({options}) {statement}")
         return Plan("\n".join(lines))
 
     def configure(self, settings: Mapping[str, str]) -> None:
