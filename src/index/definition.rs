@@ -43,8 +43,8 @@ fn invalid(message: String, hint: &str) -> Report {
 }
 
 /// Filters and hashes speak of stored values, so those must tell what is equal.
-fn check_searchable(method: Method, column: Column, has_grams: bool) -> Result<(), Report> {
-    let (of, name) = (column.data_type(), column.name());
+fn check_searchable(method: Method, column: Column, of: Type, has_grams: bool) -> Result<(), Report> {
+    let name = column.name();
     if has_grams && ![TEXTOID, VARCHAROID, BPCHAROID].contains(&of.base().oid) {
         return Err(invalid(
             format!("option \"ngram\" needs text, but column \"{name}\" has type {}", of.name()),
@@ -148,8 +148,12 @@ impl Index {
         if stored.is_empty() {
             return Err(what("a key without a column"));
         }
-        for &column in stored.iter().filter(|_| method != Method::Rollup) {
-            check_searchable(method, column, options.ngram.is_some())?;
+        for (at, &number) in numbers.iter().enumerate().filter(|_| method != Method::Rollup) {
+            // SAFETY: the index is open, and has a collation for each key.
+            let (column, declared) = (column(number)?, unsafe { *(*relation.raw()).rd_indcollation.add(at) });
+            for collation in [column.data_type().collation, declared] {
+                check_searchable(method, column, Type { collation, ..column.data_type() }, options.ngram.is_some())?;
+            }
         }
         let fields: Vec<Field> = stored.iter().map(|&own| datum::field(descriptor, own).0).collect();
 

@@ -7,7 +7,7 @@ use doric_columns::directory::{Entry, Mark, SegmentEntry};
 use doric_columns::mask::{self, Mask};
 use doric_columns::small_run::{self, SmallRun, SmallRuns};
 use doric_columns::{Batch, Error, Field, Part, PartReader, Rows, Vector, simd};
-use doric_exec::{Outline, Table};
+use doric_exec::{FewRows, Outline, Table};
 use foldhash::HashMap;
 use pgrx::pg_sys::{ItemPointerData, TransactionId};
 
@@ -334,6 +334,13 @@ impl Table for Contents {
             rows: part.rows,
             header: part.segment().map(|entry| self.store.header(entry)),
             deleted: part.deleted.clone(),
+        }
+    }
+
+    fn with_few(&self, part: usize, work: FewRows) -> doric_exec::Result<()> {
+        match self.parts[part].segment() {
+            Some(entry) => self.store.scan_few(entry, work),
+            None => work(&self.open(part), &Default::default()),
         }
     }
 

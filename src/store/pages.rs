@@ -264,7 +264,7 @@ pub struct FewPages {
     others: OnceCell<SegmentPages>,
 }
 
-// SAFETY: `Store::read_few` makes it and drops it, and lends it to no other thread.
+// SAFETY: `Store::read_few` and `Store::scan_few` make it and drop it, and lend it to no other thread.
 unsafe impl Send for FewPages {}
 
 impl FewPages {

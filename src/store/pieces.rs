@@ -10,7 +10,7 @@ use doric_columns::directory::{FreeSpace, SegmentEntry};
 use doric_columns::index::{Piece, Shelf};
 use doric_columns::segment::Encoded;
 use doric_columns::{Error, Part};
-use doric_exec::{Outline, Table};
+use doric_exec::{FewRows, Outline, Table};
 use foldhash::{HashMap, HashSet};
 use pgrx::pg_sys;
 
@@ -130,6 +130,10 @@ impl Store {
 }
 
 impl Pieces {
+    fn entry(&self, part: usize) -> &Arc<SegmentEntry> {
+        self.entries[part].as_ref().expect("only a piece that has a header is opened")
+    }
+
     pub fn fail(&self, error: &Error) -> ! {
         self.index.fail_among(self.entries.iter().flatten(), error)
     }
@@ -145,8 +149,11 @@ impl Table for Pieces {
         Outline { rows: header.as_ref().map_or(0, |own| own.rows as usize), header, deleted: None }
     }
 
+    fn with_few(&self, part: usize, work: FewRows) -> doric_exec::Result<()> {
+        self.index.scan_few(self.entry(part), work)
+    }
+
     fn open(&self, part: usize) -> Part {
-        let entry = self.entries[part].as_ref().expect("only a piece that has a header is opened");
-        self.index.open_segment(entry, self.returns.borrow().clone())
+        self.index.open_segment(self.entry(part), self.returns.borrow().clone())
     }
 }

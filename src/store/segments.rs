@@ -27,7 +27,7 @@ struct Cache<T> {
 
 struct Parsed {
     header: Arc<Header>,
-    chunks: Chunks,
+    chunks: RefCell<Chunks>,
     buffers: SoundBuffers,
 }
 
@@ -106,19 +106,35 @@ impl Store {
         fields: &[Field],
         work: impl FnOnce(&PartReader) -> doric_columns::Result<R>,
     ) -> R {
+        let (part, known) = self.open_for_few(entry);
+        let outcome = part.read_with(&known.chunks.borrow(), fields, work);
+        outcome.unwrap_or_else(|error| self.fail(Location::in_segment(entry, &error), &error))
+    }
+
+    /// As [`Self::read_few`], for a scan. Its rows may still be enough to have a dictionary decoded.
+    pub(super) fn scan_few<R>(self, entry: &Arc<SegmentEntry>, work: impl FnOnce(&Part, &Chunks) -> R) -> R {
+        struct Tidy(Rc<Parsed>);
+        impl Drop for Tidy {
+            fn drop(&mut self) {
+                self.0.chunks.try_borrow_mut().into_iter().for_each(|mut chunks| chunks.forget_values());
+            }
+        }
+        let (part, known) = self.open_for_few(entry);
+        work(&part, &Tidy(known).0.chunks.borrow())
+    }
+
+    fn open_for_few(self, entry: &Arc<SegmentEntry>) -> (Part, Rc<Parsed>) {
         let known = CHUNKS.with_borrow(|chunks| chunks.get(entry.address.id)).unwrap_or_else(|| {
             let (header, buffers) = self.header_and_buffers(entry);
             let ids = header.row_ids.as_ref().map_or(0, |_| BYTES_PER_ID * header.rows as usize);
             // Beside whole rows, hardly any column but the key is read.
             let columns = header.column(ColumnId::WHOLE_ROW).map_or(header.columns.len(), |_| header.order.len() + 8);
             let bytes = columns * CHUNK_BYTES + ids;
-            let known = Rc::new(Parsed { header, chunks: Chunks::default(), buffers });
+            let known = Rc::new(Parsed { header, chunks: RefCell::default(), buffers });
             CHUNKS.with_borrow_mut(|chunks| chunks.put(entry.address.id, known, bytes))
         });
         let (address, header, pages) =
             (entry.address.clone(), known.header.clone(), FewPages::new(self, entry.clone(), known.buffers.clone()));
-        let part = Part::Segment { address, header, first_id: *entry.ids.start(), pages: Box::new(pages) };
-        let outcome = part.read_with(&known.chunks, fields, work);
-        outcome.unwrap_or_else(|error| self.fail(Location::in_segment(entry, &error), &error))
+        (Part::Segment { address, header, first_id: *entry.ids.start(), pages: Box::new(pages) }, known)
     }
 }

@@ -182,6 +182,13 @@ pub struct Chunks {
     ids: OnceCell<IdChunk>,
 }
 
+impl Chunks {
+    /// Keeps only the descriptions. Reading several rows at once may have decoded much more.
+    pub fn forget_values(&mut self) {
+        self.columns.get_mut().into_iter().flatten().filter_map(OnceCell::get_mut).for_each(Chunk::forget_values);
+    }
+}
+
 /// Decodes columns on demand, and remembers what it had to decode whole.
 pub struct PartReader<'a> {
     fields: &'a [Field],

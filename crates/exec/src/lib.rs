@@ -36,7 +36,7 @@ use std::sync::{Arc, Mutex};
 
 use doric_columns::mask::Mask;
 use doric_columns::segment::Header;
-use doric_columns::{Batch, Kind, Part, Vector};
+use doric_columns::{Batch, Chunks, Kind, Part, Vector};
 
 pub use error::{Error, Fault, Result};
 pub use memory::Memory;
@@ -52,7 +52,14 @@ pub trait Table {
     fn outline(&self, part: usize) -> Outline;
 
     fn open(&self, part: usize) -> Part;
+
+    /// Lends a part to the calling thread, for so few rows that parsing its columns' descriptions again would show.
+    fn with_few(&self, part: usize, work: FewRows) -> Result<()> {
+        work(&self.open(part), &Chunks::default())
+    }
 }
+
+pub type FewRows<'a> = &'a mut dyn FnMut(&Part, &Chunks) -> Result<()>;
 
 #[derive(Debug, Clone)]
 pub struct Outline {

@@ -14,8 +14,6 @@ use crate::{Context, Counters, Error, Result};
 pub(crate) const BATCH_ROWS: usize = 8 << 10;
 /// Rows for each thread that is worth waking.
 const ROWS_PER_THREAD: usize = 16 << 10;
-/// A helper needs whole columns fetched for it; for this few rows, fetching costs more than helping saves.
-const MIN_HELPER_ROWS: usize = 2 << 10;
 
 /// Takes rows, of which there is at least one.
 pub(crate) type Next<'a> = &'a mut dyn FnMut(&Input) -> Result<()>;
@@ -130,7 +128,7 @@ impl Pipeline {
 
     fn rows(&self, morsel: usize) -> usize {
         match &self.source {
-            Source::Scan(scanning) => scanning.morsels[morsel].count(),
+            Source::Scan(scanning) => scanning.morsels[morsel].work(),
             Source::Other(morsels) => morsels.rows(morsel),
         }
     }
@@ -192,7 +190,7 @@ impl Stage {
         let mut tasks = tasks.iter().copied().peekable();
         let next = |runner| loop {
             let suits = |task: &Task| match &self.pipelines[task.pipeline] {
-                scan @ Pipeline { source: Source::Scan(_), .. } => scan.rows(task.morsel) >= MIN_HELPER_ROWS,
+                Pipeline { source: Source::Scan(scanning), .. } => scanning.morsels[task.morsel].suits_helper(),
                 _ => true,
             };
             let task = tasks.next_if(|task| runner == Runner::Backend || suits(task))?;

@@ -45,3 +45,14 @@ fn options_follow_their_columns() {
     edited.drop_column(&new).unwrap();
     assert_eq!(edited.get("aggregates"), Some(&b"replace(b)"[..]));
 }
+
+#[test]
+fn a_rollup_follows_a_renamed_column() {
+    let mut settings = Settings::default();
+    settings.set("aggregates", Some(b"count(*), SUM( pv ), max(pv), min(other)"));
+    settings.rename_rollup_column(&Name(b"pv".to_vec()), &Name(b"Page Views".to_vec())).unwrap();
+    let renamed = settings.get("aggregates").unwrap();
+    assert_eq!(renamed, br#"sum("Page Views"), max("Page Views"), min(other)"#);
+    let options = index::IndexOptions::parse(index::Method::Rollup, &[("aggregates".into(), renamed.to_vec())]);
+    assert_eq!(options.unwrap().aggregates.unwrap()[1], (index::Total::Max, Name(b"Page Views".to_vec())));
+}

@@ -81,6 +81,10 @@ fn sorted_dictionary(values: &[i64], limit: usize) -> Option<(Vec<i64>, Vec<i64>
 }
 
 impl IntEncoding {
+    pub fn forget_values(&mut self) {
+        self.decoded_dictionary.take();
+    }
+
     pub fn encode(vector: &Vector, kind: Kind, codec: Codec, body: &mut Vec<u8>) -> Self {
         let values = fill_with_neighbours(vector.ints().to_vec(), vector);
         let (decimals, values) = match (kind == Kind::Float).then(|| Decimals::find(&values)).flatten() {

@@ -113,6 +113,14 @@ impl Chunk {
         Ok(Self { body_start: body.start, validity, values })
     }
 
+    /// Frees the dictionary, if a read has decoded it.
+    pub fn forget_values(&mut self) {
+        match &mut self.values {
+            Encoding::Ints(ints) => ints.forget_values(),
+            Encoding::Strings(strings) => strings.forget_values(),
+        }
+    }
+
     pub fn reader<'a>(&'a self, bytes: &'a SegmentBytes<'a>) -> ChunkReader<'a> {
         let body = Body { bytes, start: self.body_start };
         ChunkReader { body, validity: self.validity.as_ref(), values: &self.values }

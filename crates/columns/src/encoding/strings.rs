@@ -346,6 +346,10 @@ impl StringEncoding {
         codes.keep(body, code, code, equal, words).map(|()| true)
     }
 
+    pub fn forget_values(&mut self) {
+        self.decoded.take();
+    }
+
     pub fn steps(&self) -> Vec<&'static str> {
         let layout = if self.codes.is_some() { "dictionary" } else { "plain" };
         let steps = [Some(layout), self.shared.as_ref().map(|_| "prefix"), self.symbols.as_ref().map(|_| "fsst")];

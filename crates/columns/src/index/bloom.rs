@@ -192,6 +192,6 @@ mod tests {
         let tokens =
             [Token::of_value(COLUMN, Value::Bytes(b"doric"))].into_iter().chain(shape.substring_tokens(COLUMN, b"Abc"));
         let places: Vec<usize> = tokens.flat_map(|token| shape.places(token, 10 * PAGE_WORDS)).collect();
-        assert_eq!(places, [0]);
+        assert_eq!(places, [3337, 3280, 3098, 3526, 7690, 7940, 7665, 7864]);
     }
 }

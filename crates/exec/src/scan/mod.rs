@@ -1,18 +1,19 @@
 //! Reads the rows of a table that pass its filters, a part at a time.
 
 mod buckets;
+mod morsel;
 mod prune;
 mod rollup;
 mod sample;
 mod skip;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use doric_columns::mask::{self, Mask};
 use doric_columns::segment::Summary;
-use doric_columns::{Field, Part, PartReader, Rows, Test, Vector, simd};
+use doric_columns::{Chunks, Field, Part, PartReader, Rows, Test, Vector, simd};
 
+use self::morsel::Morsel;
 pub use self::rollup::Rollup;
 pub(crate) use self::sample::Sampled;
 pub use self::skip::Skipper;
@@ -20,10 +21,12 @@ use crate::expr::{Expr, Input};
 use crate::pipeline::{BATCH_ROWS, Next};
 use crate::sieve::Sieve;
 use crate::threads::Worker;
-use crate::{Context, Counters, Error, Outline, Result};
+use crate::{Context, Counters, Error, Result};
 
 /// Work on a dictionary is repeated for each batch, so a part with a larger one is a single batch.
 const SMALL_DICTIONARY: usize = 1 << 10;
+/// So few rows are decoded sooner than a bit for each of a part's is set and searched.
+const HANDFUL: usize = 16;
 
 #[derive(Debug, Clone, Default)]
 pub struct Scan {
@@ -38,23 +41,10 @@ pub struct Scan {
     pub rollup: Option<Rollup>,
 }
 
-/// The work on one part.
-#[derive(Debug, Clone)]
-pub(crate) struct Morsel {
-    pub part: usize,
-    pub outline: Outline,
-    /// The rows that indexes leave: this range, or those in it that are `chosen`, with their number.
-    pub rows: Range<usize>,
-    chosen: Option<(Mask, usize)>,
-    /// The filters that the part's bounds leave undecided.
-    pub filters: Vec<usize>,
-    /// If it is on the rollup's piece for the part, the part's deleted rows.
-    piece: Option<Option<Arc<Mask>>>,
-}
-
 /// What a morsel reads.
 pub(crate) struct Opened {
-    part: Part,
+    /// Absent for a morsel that does not suit a helper. It is opened as it is read.
+    part: Option<Part>,
     /// For a piece that has to be corrected, its segment and its map.
     corrected_by: Option<Box<[Part; 2]>>,
 }
@@ -69,37 +59,6 @@ pub(crate) struct Scanning {
 
 fn count_rows(words: &[u64]) -> usize {
     simd::fold(words, 0, |count, word| count + word.count_ones() as usize)
-}
-
-impl Morsel {
-    pub fn count(&self) -> usize {
-        self.chosen.as_ref().map_or(self.rows.len(), |chosen| chosen.1)
-    }
-
-    fn is_of_table(&self) -> bool {
-        self.piece.is_none()
-    }
-
-    fn deleted_behind_piece(&self) -> Option<&Mask> {
-        self.piece.as_ref()?.as_deref()
-    }
-
-    fn candidates(&self) -> Mask {
-        self.chosen.as_ref().map(|chosen| chosen.0.clone()).unwrap_or_else(|| {
-            let mut all = Mask::repeat(false, self.outline.rows);
-            all[self.rows.clone()].fill(true);
-            all
-        })
-    }
-
-    /// Drops the rows that are not among `rows`, which has a bit for each, or is empty.
-    fn keep(&mut self, mut rows: Mask) {
-        if !rows.is_empty() {
-            simd::update(rows.as_raw_mut_slice(), self.candidates().as_raw_slice(), |a, b| a & b);
-        }
-        let count = count_rows(rows.as_raw_slice());
-        self.chosen = Some((rows, count));
-    }
 }
 
 impl Scan {
@@ -229,13 +188,11 @@ impl Scanning {
         let corrected_by = rollup
             .filter(|_| morsel.deleted_behind_piece().is_some())
             .map(|own| [scan.table, own.maps].map(open).into());
-        let opened = Opened { part: open(scan.table_of(morsel)), corrected_by };
-        if let Some(wanted) = fetched {
+        let opened = Opened { part: morsel.suits_helper().then(|| open(scan.table_of(morsel))), corrected_by };
+        if let Some((wanted, part)) = fetched.zip(opened.part.as_ref()) {
             let measures = rollup.iter().flat_map(|own| &own.measures).map(|own| own.0);
             let sources = || rollup.into_iter().flat_map(Rollup::sources);
-            opened
-                .part
-                .fetch(self.fields(morsel, wanted).chain(measures).map(|field| &scan.fields[field]).chain(sources()));
+            part.fetch(self.fields(morsel, wanted).chain(measures).map(|field| &scan.fields[field]).chain(sources()));
             opened
                 .corrected_by
                 .iter()
@@ -276,7 +233,7 @@ impl Scanning {
         deleted: Option<&Mask>,
         narrowing: Option<(usize, i64, i64)>,
     ) -> doric_columns::Result<(Mask, Vec<&Expr>)> {
-        let mut live = morsel.candidates();
+        let mut live = morsel.mask();
         let words = live.as_raw_mut_slice();
         if let Some(deleted) = deleted {
             words.iter_mut().zip(deleted.as_raw_slice()).for_each(|(word, deleted)| *word &= !deleted);
@@ -298,49 +255,69 @@ impl Scanning {
         Ok((live, decoding))
     }
 
+    /// Calls `work` with the rows of a morsel that are worth decoding, and the filters that are left for them.
+    fn with_selected(
+        &self,
+        morsel: &Morsel,
+        reader: &PartReader,
+        deleted: Option<&Mask>,
+        narrowing: Option<(usize, i64, i64)>,
+        work: impl FnOnce(Rows, &[&Expr]) -> Result<()>,
+    ) -> Result<()> {
+        if morsel.count() <= HANDFUL && self.sieves.is_empty() {
+            let live = morsel.rows().filter(|&row| deleted.is_none_or(|deleted| !deleted[row])).map(|row| row as u32);
+            let filters = Vec::from_iter(morsel.filters.iter().map(|&filter| &self.scan.filters[filter]));
+            return work(Rows::Listed(&Vec::from_iter(live)), &filters);
+        }
+        let selected = self.select(morsel, reader, deleted, narrowing);
+        let (live, filters) = selected.map_err(|error| Error::Storage(self.scan.table_of(morsel), error))?;
+        match (live.first_one(), live.last_one()) {
+            (Some(first), Some(last)) if count_rows(live.as_raw_slice()) == last + 1 - first => {
+                work(Rows::Range(first..last + 1), &filters)
+            }
+            _ => work(Rows::Listed(&mask::positions_in(live.as_raw_slice())), &filters),
+        }
+    }
+
     /// With `batched`, which gives the columns that are wanted, rows may be passed on in several batches.
     pub fn read(
         &self,
         morsel: usize,
-        Opened { part, corrected_by }: &Opened,
+        opened: &Opened,
         narrowing: Option<(usize, i64, i64)>,
         batched: Option<&[usize]>,
         worker: Worker,
         next: Next,
     ) -> Result<()> {
         let (scan, morsel) = (&self.scan, &self.morsels[morsel]);
-        part.read(&scan.fields, |reader| {
-            let corrected = match (&scan.rollup, corrected_by, morsel.deleted_behind_piece()) {
-                (Some(rollup), Some(sources), Some(deleted)) => {
-                    Some(rollup.correct(scan, reader, part.rows(), sources, deleted)?)
-                }
-                _ => None,
-            };
-            let (deleted, known) = corrected
-                .as_ref()
-                .map_or((morsel.outline.deleted.as_deref(), &[][..]), |own| (Some(&own.empty), &own.measures));
-            let (live, filters) = self
-                .select(morsel, reader, deleted, narrowing)
-                .map_err(|error| Error::Storage(scan.table_of(morsel), error))?;
-            let listed;
-            let rows = match (live.first_one(), live.last_one()) {
-                (Some(first), Some(last)) if count_rows(live.as_raw_slice()) == last + 1 - first => {
-                    Rows::Range(first..last + 1)
-                }
-                _ => {
-                    listed = mask::positions_in(live.as_raw_slice());
-                    Rows::Listed(&listed)
-                }
-            };
-            let is_small = |field| reader.dictionary_entries(field).is_ok_and(|entries| entries <= SMALL_DICTIONARY);
-            let is_batched =
-                rows.count() > BATCH_ROWS && batched.is_some_and(|own| self.fields(morsel, own).all(is_small));
-            scan.with_fields(morsel, (part, reader), known, rows, worker, |input| {
-                input.for_each_piece(if is_batched { BATCH_ROWS } else { usize::MAX }, &mut |input| {
-                    input.filtered(filters.iter().copied(), &mut |input| scan.renumber(input, next))
+        let mut read = |part: &Part, chunks: &Chunks| {
+            part.read_with(chunks, &scan.fields, |reader| {
+                let corrected = match (&scan.rollup, &opened.corrected_by, morsel.deleted_behind_piece()) {
+                    (Some(rollup), Some(sources), Some(deleted)) => {
+                        Some(rollup.correct(scan, reader, part.rows(), sources, deleted)?)
+                    }
+                    _ => None,
+                };
+                let (deleted, known) = corrected
+                    .as_ref()
+                    .map_or((morsel.outline.deleted.as_deref(), &[][..]), |own| (Some(&own.empty), &own.measures));
+                self.with_selected(morsel, reader, deleted, narrowing, |rows, filters| {
+                    let is_small = |field| reader.dictionary_entries(field).is_ok_and(|own| own <= SMALL_DICTIONARY);
+                    let is_batched =
+                        rows.count() > BATCH_ROWS && batched.is_some_and(|own| self.fields(morsel, own).all(is_small));
+                    scan.with_fields(morsel, (part, reader), known, rows, worker, |input| {
+                        input.for_each_piece(if is_batched { BATCH_ROWS } else { usize::MAX }, &mut |input| {
+                            input.filtered(filters.iter().copied(), &mut |input| scan.renumber(input, next))
+                        })
+                    })
                 })
             })
-        })
+        };
+        match (&opened.part, worker) {
+            (Some(part), _) => read(part, &Chunks::default()),
+            (None, Worker::Backend(server)) => server.table(scan.table_of(morsel)).with_few(morsel.part, &mut read),
+            (None, Worker::Helper(_)) => unreachable!("a helper is only given morsels that suit it"),
+        }
     }
 
     /// Reads some rows of a morsel again.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use doric_columns::mask::Mask;
 use doric_columns::segment::{Column, Header, KeyBounds, Summary};
 use doric_columns::{BLOCK_ROWS, Field, Scalar, Test, Value};
 
@@ -48,6 +47,17 @@ pub(super) fn column_test(filter: &Expr) -> Option<(usize, Test<'_>)> {
         _ => return None,
     };
     if let Expr::Column(field) = value { Some((*field, test)) } else { None }
+}
+
+/// A filter that is true on the same rows. A NULL in an IN list only turns false into NULL.
+fn without_null_arm(filter: &Expr) -> &Expr {
+    if let Expr::Or(terms) = filter
+        && let [only, Expr::Const(_, Scalar::Null)] = &terms[..]
+    {
+        only
+    } else {
+        filter
+    }
 }
 
 fn in_range(summary: &Summary, low: i64, high: i64) -> (bool, bool) {
@@ -101,19 +111,13 @@ impl Scan {
 
     /// The work that a part's header leaves.
     pub(super) fn morsel(&self, part: usize, outline: Outline) -> Morsel {
-        let (safe, header, filters) = (self.safe_filters(), outline.header.clone(), (0..self.filters.len()).collect());
-        let mut morsel = Morsel { part, rows: 0..outline.rows, chosen: None, filters, piece: None, outline };
+        let (safe, header) = (self.safe_filters(), outline.header.clone());
+        let mut morsel = Morsel::whole(part, outline, self.filters.len());
         let Some(header) = header.filter(|_| !safe.is_empty()) else { return morsel };
         let possible: Vec<Possible> = safe.iter().map(|filter| self.possible(filter, &header)).collect();
         morsel.filters.retain(|&filter| possible.get(filter) != Some(&Possible::ALWAYS));
         let may_pass = possible.iter().all(|own| own.yes) && super::buckets::may_pass(&self.fields, safe, &header);
-        let ranges = if may_pass { self.rows_by_prefix(safe, &header) } else { Vec::new() };
-        morsel.rows = ranges.first().zip(ranges.last()).map_or(0..0, |(first, last)| first.start..last.end);
-        if ranges.windows(2).any(|pair| pair[0].end < pair[1].start) {
-            let mut chosen = Mask::repeat(false, morsel.outline.rows);
-            ranges.into_iter().for_each(|range| chosen[range].fill(true));
-            morsel.keep(chosen);
-        }
+        morsel.keep(if may_pass { self.rows_by_prefix(safe, &header) } else { Vec::new() });
         morsel
     }
 
@@ -152,7 +156,7 @@ impl Scan {
         let (mut low, mut high, mut listed) = (Vec::new(), Vec::new(), None);
         for id in &header.order {
             let is_key = |value: &Expr| matches!(value, Expr::Column(field) if self.fields[*field].id == *id && header.summarized(&self.fields[*field]).is_some());
-            let limits = filters.iter().filter_map(|filter| match filter {
+            let limits = filters.iter().filter_map(|filter| match without_null_arm(filter) {
                 Expr::InRange { value, low, high } if is_key(value) => Some((Value::Int(*low), Value::Int(*high))),
                 Expr::InSet { value, set } if is_key(value) => {
                     listed = listed.or(Some(set).filter(|set| (2..=MAX_LISTED).contains(&set.len())));

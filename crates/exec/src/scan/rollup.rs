@@ -3,12 +3,11 @@
 use doric_columns::mask::{self, Mask};
 use doric_columns::{Error as Damage, Field, Part, PartReader, Rows, Vector, simd};
 
+use super::morsel::Origin;
 use super::{Morsel, Scan};
 use crate::aggregate::Measure;
 use crate::{Context, Error, Result};
 
-/// Taking a deleted row out costs about as much as reading this many.
-const COST_OF_CORRECTION: usize = 3;
 /// A segment this small costs next to nothing either way.
 const FEW_ROWS: usize = 4 << 10;
 
@@ -33,10 +32,9 @@ impl Rollup {
     /// The work on the piece for a morsel, if there is one and that is less.
     pub(super) fn morsel(&self, context: Context, scan: &Scan, base: &Morsel) -> Option<Morsel> {
         let outline = Some(context.server.table(self.bodies).outline(base.part)).filter(|own| own.header.is_some())?;
-        let deleted = base.outline.deleted.clone();
-        let correction = deleted.as_ref().map_or(0, |own| COST_OF_CORRECTION * own.count_ones());
-        let piece = Morsel { piece: Some(deleted), ..scan.morsel(base.part, outline) };
-        (piece.count() == 0 || piece.count() + correction <= base.count().max(FEW_ROWS)).then_some(piece)
+        let mut piece = scan.morsel(base.part, outline);
+        piece.origin = Origin::Piece(base.outline.deleted.as_ref().map(|own| (own.clone(), own.count_ones())));
+        (piece.count() == 0 || piece.work() <= base.count().max(FEW_ROWS)).then_some(piece)
     }
 
     /// The table's columns that its measures are of.

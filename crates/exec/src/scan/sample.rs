@@ -34,9 +34,9 @@ fn share(passed: usize, tried: usize) -> f64 {
 }
 
 fn positions(morsel: &Morsel) -> Vec<u32> {
-    let stride = morsel.rows.len().div_ceil(CLUSTERS_PER_PART).max(CLUSTER_ROWS);
-    let cluster = |start: usize| start as u32..morsel.rows.end.min(start + CLUSTER_ROWS) as u32;
-    morsel.rows.clone().step_by(stride).flat_map(cluster).collect()
+    let stride = morsel.span().len().div_ceil(CLUSTERS_PER_PART).max(CLUSTER_ROWS);
+    let cluster = |start: usize| start as u32..morsel.span().end.min(start + CLUSTER_ROWS) as u32;
+    morsel.span().step_by(stride).flat_map(cluster).collect()
 }
 
 impl Sampled {
@@ -50,15 +50,15 @@ impl Sampled {
 
     /// The rows that bounds do not rule out.
     pub fn rows_read(&self, context: Context) -> usize {
-        self.morsels(context).iter().map(|morsel| morsel.rows.len()).sum()
+        self.morsels(context).iter().map(|morsel| morsel.count()).sum()
     }
 
     /// `work` on the sampled rows of some parts. Larger parts are more likely to be among them.
     fn sample<R>(&self, context: Context, work: impl Fn(&crate::expr::Input) -> Result<R>) -> Result<Vec<R>> {
         let (scan, stride, mut before) = (&self.scan, self.rows_read(context).div_ceil(SAMPLED_PARTS), 0);
         let is_chosen = |morsel: &&Morsel| {
-            before += morsel.rows.len();
-            (before + stride / 2) / stride > (before - morsel.rows.len() + stride / 2) / stride
+            before += morsel.count();
+            (before + stride / 2) / stride > (before - morsel.count() + stride / 2) / stride
         };
         let read = |morsel: &Morsel| scan.with_rows(context, morsel, &positions(morsel), &work);
         self.morsels(context).iter().filter(is_chosen).map(read).collect()

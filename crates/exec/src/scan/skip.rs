@@ -1,13 +1,14 @@
 //! Narrows a scan's morsels with prefix and bloom indexes.
 
+use std::cell::Cell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use doric_columns::index::bloom::{self, Filter, Token};
-use doric_columns::mask::Mask;
-use doric_columns::{BLOCK_ROWS, ColumnId, Error as Damage, Field};
+use doric_columns::{BLOCK_ROWS, Chunks, ColumnId, Field, Part, PartReader, Scalar, Test, key};
 
-use super::{Morsel, Scan, Scanning, buckets};
-use crate::expr::{Expr, Kernel, TextKernel};
+use super::{Morsel, Scan, Scanning, buckets, prune};
+use crate::expr::{Expr, Input, Kernel, TextKernel};
 use crate::threads::Worker;
 use crate::{Context, Counters, Error, Result};
 
@@ -52,6 +53,31 @@ impl Need {
     }
 }
 
+/// Applies the ranges on the integers that a morsel's part is sorted by first, reading only a few of those.
+fn bisect(scan: &Scan, morsel: &mut Morsel, reader: &PartReader) -> doric_columns::Result<()> {
+    let first = morsel.outline.header.as_ref().and_then(|header| header.order.first().copied());
+    for filter in std::mem::take(&mut morsel.filters) {
+        let test = prune::column_test(&scan.filters[filter]).filter(|own| Some(scan.fields[own.0].id) == first);
+        let Some((field, Test::Range { low, high, inside: true })) = test else {
+            morsel.filters.push(filter);
+            continue;
+        };
+        let (span, damage) = (morsel.span(), Cell::new(None));
+        let value = |row| reader.value(field, row).map_err(|error| damage.set(Some(error))).unwrap_or(Scalar::Null);
+        let start = key::partition_point(span.clone(), |row| low > i64::MIN && value(row) < Scalar::Int(low));
+        let is_within = |row| value(row) <= Scalar::Int(high);
+        // A range that has only a lower end mostly reaches the last row.
+        let end = if start < span.end && is_within(span.end - 1) {
+            span.end
+        } else {
+            key::partition_point(start..span.end, is_within)
+        };
+        damage.into_inner().map_or(Ok(()), Err)?;
+        morsel.keep(std::iter::once(start..end));
+    }
+    Ok(())
+}
+
 impl Skipper {
     fn need(&self, shape: bloom::Shape, fields: &[Field], filter: &Expr) -> Option<Need> {
         let indexed = |value: &Expr| Some(fields[value.as_column()?].id).filter(|id| self.columns.contains(id));
@@ -78,7 +104,7 @@ impl Skipper {
         }
     }
 
-    fn keep(&self, morsel: &mut Morsel, rows: Mask) {
+    fn keep(&self, morsel: &mut Morsel, rows: impl IntoIterator<Item = Range<usize>>) {
         let before = morsel.count();
         morsel.keep(rows);
         self.counters.rows.add(before - morsel.count());
@@ -91,16 +117,15 @@ impl Skipper {
         let pieces = context.server.table(self.table);
         for morsel in morsels.iter_mut().filter(|own| own.is_of_table() && pieces.outline(own.part).header.is_some()) {
             context.server.poll();
-            let stripes = Filter::open(shape, &pieces.open(morsel.part)).and_then(|filter| need.stripes(&filter));
-            let stripes = stripes.map_err(|error| Error::Storage(self.table, error))?;
-            if stripes != u64::MAX {
-                let all = morsel.outline.rows;
-                let mut rows = Mask::repeat(false, if stripes == 0 { 0 } else { all });
-                (0..64)
-                    .filter(|own| stripes >> own & 1 == 1)
-                    .for_each(|own| rows[bloom::stripe_rows(own, all)].fill(true));
-                self.keep(morsel, rows);
-            }
+            pieces.with_few(morsel.part, &mut |piece, _| {
+                let stripes = Filter::open(shape, piece).and_then(|filter| need.stripes(&filter));
+                let (stripes, all) = (stripes.map_err(|error| Error::Storage(self.table, error))?, morsel.outline.rows);
+                self.keep(
+                    morsel,
+                    (0..64).filter(|own| stripes >> own & 1 == 1).map(|own| bloom::stripe_rows(own, all)),
+                );
+                Ok(())
+            })?;
         }
         Ok(())
     }
@@ -114,33 +139,34 @@ impl Skipper {
         let (applied, filters): (Vec<usize>, Vec<Expr>) = covered.unzip();
         let (fields, position) = ([&scan.fields[..], &[Field::POSITION]].concat(), scan.fields.len());
         let scan = Scan { table: self.table, fields, filters, ..Scan::default() };
-        let (mut inner, pieces) =
+        let (inner, pieces) =
             (Scanning { scan, morsels: Vec::new(), sieves: Vec::new() }, context.server.table(self.table));
         for morsel in
             morsels.iter_mut().filter(|own| own.is_of_table() && own.filters.iter().any(|own| applied.contains(own)))
         {
             let Some(piece) = Some(pieces.outline(morsel.part)).filter(|own| own.header.is_some()) else { continue };
-            inner.morsels = vec![inner.scan.morsel(morsel.part, piece)];
-            let mut rows = Mask::new();
-            match inner.morsels[0].count() {
-                0 => {}
-                count if count > morsel.count() / USEFUL_NARROWING + 2 * BLOCK_ROWS => continue,
-                _ => {
-                    context.server.poll();
-                    let opened = inner.open(context, 0, None, None).expect("nothing narrows it");
-                    inner.read(0, &opened, None, None, Worker::Backend(context.server), &mut |input| {
-                        rows = Mask::repeat(false, morsel.outline.rows);
-                        for &row in input.column(position)?.ints() {
-                            let damage =
-                                || Error::Storage(self.table, Damage::Malformed("an entry points past its segment"));
-                            *rows.get_mut(row as usize).ok_or_else(damage)? = true;
-                        }
-                        Ok(())
-                    })?;
-                }
+            let (mut entries, mut rows) = (inner.scan.morsel(morsel.part, piece), Vec::new());
+            if entries.count() > morsel.count() / USEFUL_NARROWING + 2 * BLOCK_ROWS {
+                continue;
             }
+            let mut collect = |input: &Input| {
+                input.column(position).map(|own| rows.extend(own.ints().iter().map(|&row| row as usize)))
+            };
+            let (worker, is_needed) = (Worker::Backend(context.server), entries.count() > 0);
+            let mut search = |piece: &Part, chunks: &Chunks| {
+                piece.read_with(chunks, &inner.scan.fields, |reader| {
+                    bisect(&inner.scan, &mut entries, reader).map_err(|error| inner.scan.damage(error))?;
+                    inner.with_selected(&entries, reader, None, None, |rows, filters| {
+                        let filtered = |input: &Input| input.filtered(filters.iter().copied(), &mut collect);
+                        inner.scan.with_fields(&entries, (piece, reader), &[], rows, worker, filtered)
+                    })
+                })
+            };
+            context.server.poll();
+            is_needed.then(|| pieces.with_few(morsel.part, &mut search)).transpose()?;
+            rows.sort_unstable();
             morsel.filters.retain(|filter| !applied.contains(filter));
-            self.keep(morsel, rows);
+            self.keep(morsel, rows.into_iter().map(|row| row..row.saturating_add(1)));
         }
         Ok(())
     }
