@@ -252,8 +252,8 @@ pub fn follow_rename(rename: &pg_sys::RenameStmt) {
             or_raise(settings.rename_column(&name(rename.subname), &name(rename.newname)));
             reloptions::store(table, &settings);
         }
-        super::indexes::follow_rename(table, &name(rename.subname), &name(rename.newname));
     }
+    super::indexes::follow_rename(rename.relation, &name(rename.subname), &name(rename.newname));
 }
 
 /// The table may be about to go too, so the consequences wait for the end of the statement.

@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, Oid};
 use super::{look_up, reloptions};
 use crate::index::{self, Index};
 use crate::pg::relation::{Lock, OpenRelation};
-use crate::pg::{self, catalog};
+use crate::pg::{self, catalog, node};
 use crate::write::definition::or_raise;
 
 /// Runs a CREATE INDEX, with the checks that the access methods would make too late, or never.
@@ -28,9 +28,7 @@ pub fn create(statement: &pg_sys::IndexStmt, run: impl FnOnce()) {
     }
     // That of a partitioned table is not built.
     if let Some(table) = table.filter(|_| method.is_some() && kind == Some(pg_sys::RELKIND_PARTITIONED_TABLE)) {
-        pg::next_command();
-        let indexes = OpenRelation::try_open(table, Lock::Read).map(|table| index::of_table(*table, Lock::Read));
-        indexes.iter().flatten().for_each(|own| check(own.oid()));
+        check(table, |_| true);
     }
 }
 
@@ -43,22 +41,68 @@ pub fn altered(statement: &pg_sys::AlterTableStmt) -> Option<Oid> {
     look_up(statement.relation, Lock::Held).filter(is_ours)
 }
 
-/// Checks an index's options against its columns, and has a worker derive the pieces that they now call for.
-pub fn check(index: Oid) {
+/// Runs an ALTER INDEX. New options must suit the columns, and may suit other plans.
+pub fn alter(index: Oid, run: impl FnOnce()) {
+    // SAFETY: catalog look-ups.
+    let (table, is_owner) = unsafe {
+        (
+            pg_sys::IndexGetRelation(index, true),
+            pg_sys::object_ownercheck(pg_sys::RelationRelationId, index, pg::current_user()),
+        )
+    };
+    // A table is locked before its indexes.
+    let table = is_owner.then(|| OpenRelation::try_open(table, Lock::Read)).flatten();
+    run();
+    if let Some(table) = table {
+        check(table.oid(), |own| own == index);
+        // SAFETY: the table is open.
+        unsafe { pg_sys::CacheInvalidateRelcache(table.raw()) };
+    }
+}
+
+/// Checks the chosen ones of a table's valid indexes against its columns, and has a worker derive the pieces that they now
+/// call for.
+fn check(table: Oid, is_chosen: impl Fn(Oid) -> bool) {
     pg::next_command();
-    let Some(index) = OpenRelation::try_open(index, Lock::Read) else { return };
-    let table = OpenRelation::open(index.index_row().indrelid, Lock::Read);
-    Index::require_valid(*table, *index);
-    table.is_doric().then(|| crate::workers::look_at(*table));
+    let Some(table) = OpenRelation::try_open(table, Lock::Held) else { return };
+    for index in
+        index::of_table(*table, Lock::Read).iter().filter(|own| own.index_row().indisready && is_chosen(own.oid()))
+    {
+        Index::require_valid(*table, **index);
+        table.is_doric().then(|| crate::workers::look_at(*table));
+    }
+}
+
+/// The tables that a change to a table's or a composite type's columns has reached, and locked.
+fn reached_by(name: *const pg_sys::RangeVar) -> Vec<Oid> {
+    let Some(named) = look_up(name, Lock::Held) else { return Vec::new() };
+    // SAFETY: catalog look-ups.
+    let (kind, row_type) = unsafe { (pg_sys::get_rel_relkind(named) as u8, pg_sys::get_rel_type_id(named)) };
+    let typed = |row: &pg_sys::FormData_pg_class| (row.reloftype == row_type).then_some(row.oid);
+    let tables = if kind == pg_sys::RELKIND_COMPOSITE_TYPE {
+        catalog::rows(pg_sys::RelationRelationId, typed)
+    } else {
+        vec![named]
+    };
+    tables.into_iter().flat_map(|table| catalog::with_descendants(table, Lock::Held)).collect()
+}
+
+/// PostgreSQL keeps an index's file, without building it, where a column's new type has the same bytes.
+pub fn follow_types(statement: &pg_sys::AlterTableStmt) {
+    let commands = node::items::<pg_sys::AlterTableCmd>(statement.cmds);
+    if commands.iter().any(|command| command.subtype == pg_sys::AlterTableType::AT_AlterColumnType) {
+        reached_by(statement.relation).into_iter().for_each(|table| check(table, |_| true));
+    }
 }
 
 /// A rollup's option names columns, and pg_dump writes it beside their present names.
-pub fn follow_rename(table: Oid, old: &Name, new: &Name) {
-    let table = OpenRelation::open(table, Lock::Held);
-    for rollup in table.indexes(Lock::Read).iter().filter(|own| index::method_of(***own) == Some(Method::Rollup)) {
-        let (_locked, mut settings) =
-            (OpenRelation::open(rollup.oid(), Lock::Exclusive), reloptions::stored(rollup.oid()));
-        or_raise(settings.rename_rollup_column(old, new));
-        reloptions::store(rollup.oid(), &settings);
+pub fn follow_rename(name: *const pg_sys::RangeVar, old: &Name, new: &Name) {
+    for table in reached_by(name).into_iter().map(|table| OpenRelation::open(table, Lock::Held)) {
+        for rollup in table.indexes(Lock::Read).iter().filter(|own| index::method_of(***own) == Some(Method::Rollup)) {
+            let (_locked, mut settings) =
+                (OpenRelation::open(rollup.oid(), Lock::Exclusive), reloptions::stored(rollup.oid()));
+            or_raise(settings.rename_rollup_column(old, new));
+            reloptions::store(rollup.oid(), &settings);
+        }
     }
 }

@@ -32,12 +32,12 @@ pub fn process(statement: Node, run: &mut dyn FnMut(Node)) {
     } else if create::query_target(statement).is_some() {
         create::table_as(statement.copy(), run);
     } else if let Some(index) = statement.cast().and_then(indexes::altered) {
-        run(statement);
-        indexes::check(index);
+        indexes::alter(index, || run(statement));
     } else if let Some(index) = statement.cast::<pg_sys::IndexStmt>() {
         indexes::create(index, || run(statement));
-    } else if statement.is::<pg_sys::AlterTableStmt>() {
+    } else if let Some(changes) = statement.cast::<pg_sys::AlterTableStmt>() {
         alter::table(statement.copy(), run);
+        indexes::follow_types(changes);
     } else if let Some(rename) = statement.cast::<pg_sys::RenameStmt>() {
         run(statement);
         alter::follow_rename(rename);

@@ -11,10 +11,11 @@ use pgrx::pg_sys::{self, BPCHAROID, FLOAT4OID, FLOAT8OID, INT2OID, INT4OID, INT8
 
 use crate::datum::{self, Codec};
 use crate::ddl::reloptions;
-use crate::pg::catalog::Type;
+use crate::pg::catalog::{self, Type};
 use crate::pg::error::{Code, Report, report, unsupported};
 use crate::pg::node::{self, Node};
 use crate::pg::relation::{Column, Relation};
+use crate::pg::snapshot::Snapshot;
 use crate::plan::kernels;
 use crate::write::definition::problem_report;
 
@@ -29,6 +30,22 @@ pub struct Index {
     types: Vec<Type>,
     pub form: Form,
     pub signature: u64,
+}
+
+const GENERATED_HINT: &str = "Index a stored generated column.";
+
+/// The expressions in a column of an index's catalog row, as they were written.
+fn stored_tree(index: Relation, column: u32) -> Option<Node> {
+    let (cache, mut is_null) = (pg_sys::SysCacheIdentifier::INDEXRELID as i32, false);
+    // SAFETY: the index is open, and the column holds a node tree.
+    unsafe {
+        let tree = pg_sys::SysCacheGetAttr(cache, (*index.raw()).rd_indextuple, column as i16, &raw mut is_null);
+        (!is_null).then(|| Node::of(pg_sys::stringToNode(pg_sys::text_to_cstring(tree.cast_mut_ptr()))))
+    }
+}
+
+pub(super) fn has_expression(index: Relation) -> bool {
+    stored_tree(index, pg_sys::Anum_pg_index_indexprs).is_some()
 }
 
 pub fn refuse_heap(method: Method, table: String) -> ! {
@@ -104,24 +121,22 @@ impl Index {
         let (method, descriptor) = (super::method_of(relation).expect("the index is ours"), table.descriptor());
         let options = IndexOptions::parse(method, &reloptions::all(relation.oid())).map_err(problem_report)?;
         let what = |what: &str| unsupported(format!("{what} in a {} index is", method.name()));
-        // SAFETY: the index is open. Its catalog row has a number for each column, which is zero for an expression.
-        let (numbers, key_count, expressions, predicate) = unsafe {
-            let about = &*(*relation.raw()).rd_index;
-            let numbers = about.indkey.values.as_slice(about.indnatts as usize).to_vec();
-            let key_count = about.indnkeyatts as usize;
-            (
-                numbers,
-                key_count,
-                pg_sys::RelationGetIndexExpressions(relation.raw()),
-                pg_sys::RelationGetIndexPredicate(relation.raw()),
-            )
-        };
-        if !predicate.is_null() {
+        let (about, key_count) = (relation.index_row(), relation.index_row().indnkeyatts as usize);
+        // SAFETY: the catalog row has a number for each column, which is zero for an expression.
+        let numbers = unsafe { about.indkey.values.as_slice(about.indnatts as usize) }.to_vec();
+        if stored_tree(relation, pg_sys::Anum_pg_index_indpred).is_some() {
             return Err(what("a WHERE clause"));
         }
-        if !expressions.is_null() && method != Method::Rollup {
-            return Err(what("an expression").hint("Index a stored generated column."));
-        }
+        let expressions = match stored_tree(relation, pg_sys::Anum_pg_index_indexprs) {
+            None => std::ptr::null_mut(),
+            Some(_) if method != Method::Rollup => return Err(what("an expression").hint(GENERATED_HINT)),
+            // Simplifying them calls their functions, as whoever happens to be writing or compacting.
+            Some(stored) if !catalog::is_all_built_in(stored) => {
+                return Err(what("a key that calls a function or a domain of the database's own").hint(GENERATED_HINT));
+            }
+            // SAFETY: the index is open.
+            Some(_) => Snapshot::with_one_active(|| unsafe { pg_sys::RelationGetIndexExpressions(relation.raw()) }),
+        };
         let column = |number: i16| descriptor.column(number).ok_or_else(|| what("a system column or a whole row"));
         let (mut keys, mut expressions, mut stored) = (Vec::new(), node::nodes(expressions).into_iter(), Vec::new());
         for &number in &numbers[..key_count] {
@@ -173,7 +188,9 @@ impl Index {
             facts.extend([field.id.0.into(), kind]);
         }
         // The least and greatest strings depend on these.
-        facts.extend(included.iter().map(|own| i64::from(own.data_type().collation.to_u32())));
+        for Type { oid, collation, .. } in included.iter().map(|own| own.data_type().base()) {
+            facts.extend([(oid == BPCHAROID).into(), i64::from(collation.to_u32())]);
+        }
         let signature = facts.into_iter().fold(0, |hash, fact| key::hash_on(hash, Value::Int(fact)));
         Ok(Self {
             relation,
@@ -206,15 +223,16 @@ impl Index {
         })
     }
 
-    /// Keys are computed on threads and in workers, so none may need PostgreSQL, or run a user's code.
+    /// Keys are computed on threads and in workers, so none may need PostgreSQL.
     pub fn recipe(&self) -> Result<Recipe, Report> {
         let columns: Vec<_> =
             self.fields.iter().map(|own| own.id.0.cast_signed()).zip(self.types.iter().copied()).collect();
-        let keys =
-            self.keys.iter().map(|&key| kernels::compile(key, &columns)).collect::<Option<_>>().ok_or_else(|| {
-                unsupported("a rollup key that has no vectorized kernel is")
-                    .hint("Use a stored generated column as the key.")
-            })?;
+        let keys = self
+            .keys
+            .iter()
+            .map(|&key| kernels::compile(key, &columns))
+            .collect::<Option<_>>()
+            .ok_or_else(|| unsupported("a rollup key that has no vectorized kernel is").hint(GENERATED_HINT))?;
         Ok(Recipe { form: self.form.clone(), fields: self.fields.clone(), keys })
     }
 

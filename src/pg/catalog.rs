@@ -188,6 +188,22 @@ pub fn require_execute(expression: super::node::Node) {
         .walk(|node| unsafe { !pg_sys::check_functions_in_node(node.pointer(), Some(require), std::ptr::null_mut()) });
 }
 
+/// Whether evaluating an expression can run nothing but PostgreSQL's own code.
+pub fn is_all_built_in(expression: super::node::Node) -> bool {
+    extern "C-unwind" fn is_added(function: Oid, _argument: *mut std::ffi::c_void) -> bool {
+        function.to_u32() >= pg_sys::FirstUnpinnedObjectId
+    }
+    let mut is_built_in = true;
+    expression.walk(|node| {
+        // SAFETY: the node is valid, and the checker uses no context.
+        let calls_added =
+            unsafe { pg_sys::check_functions_in_node(node.pointer(), Some(is_added), std::ptr::null_mut()) };
+        is_built_in &= !calls_added && !node.is::<pg_sys::CoerceToDomain>();
+        is_built_in
+    });
+    is_built_in
+}
+
 pub fn has_row_security(table: Oid, user: Oid) -> bool {
     // SAFETY: a catalog look-up.
     unsafe { pg_sys::check_enable_rls(table, user, true) == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32 }
@@ -259,4 +275,18 @@ pub fn is_doric(table: Oid) -> bool {
         pg_sys::get_rel_relkind(table) != 0
             && super::c_bytes(pg_sys::get_am_name(pg_sys::get_rel_relam(table))) == b"doric"
     }
+}
+
+/// What `read` makes of each row of a catalog, whose rows start as `T` does.
+pub fn rows<T, R>(catalog: Oid, mut read: impl FnMut(&T) -> Option<R>) -> Vec<R> {
+    let (catalog, mut rows) = (super::relation::OpenRelation::open(catalog, Lock::Read), Vec::new());
+    // SAFETY: the scan is ended before the catalog closes, and each row is used only until the next.
+    unsafe {
+        let scan = pg_sys::table_beginscan_catalog(catalog.raw(), 0, std::ptr::null_mut());
+        while let Some(row) = pg_sys::heap_getnext(scan, pg_sys::ScanDirection::ForwardScanDirection).as_ref() {
+            rows.extend(read(&*row.t_data.cast::<u8>().add((*row.t_data).t_hoff.into()).cast()));
+        }
+        pg_sys::table_endscan(scan);
+    }
+    rows
 }

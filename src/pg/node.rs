@@ -38,7 +38,9 @@ tagged! {
     ArrayExpr = T_ArrayExpr, CoerceViaIO = T_CoerceViaIO, MinMaxExpr = T_MinMaxExpr,
 }
 
-tagged! { IndexAmRoutine = T_IndexAmRoutine, ColumnRef = T_ColumnRef, ResTarget = T_ResTarget, SelectStmt = T_SelectStmt }
+tagged! { ColumnRef = T_ColumnRef, ResTarget = T_ResTarget, SelectStmt = T_SelectStmt }
+
+tagged! { CoerceToDomain = T_CoerceToDomain, IndexAmRoutine = T_IndexAmRoutine }
 
 tagged! {
     ForeignScan = T_ForeignScan, IndexOnlyScan = T_IndexOnlyScan, SubPlanState = T_SubPlanState,

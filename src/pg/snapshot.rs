@@ -67,6 +67,20 @@ impl Snapshot {
         }
     }
 
+    /// Runs `work` with an active snapshot, which functions in SQL need. There is none while a transaction commits.
+    pub fn with_one_active<R>(work: impl FnOnce() -> R) -> R {
+        // SAFETY: we are inside a transaction, whose abort would take the snapshot off the stack.
+        unsafe {
+            if pg_sys::ActiveSnapshotSet() {
+                return work();
+            }
+            pg_sys::PushActiveSnapshot(pg_sys::GetLatestSnapshot());
+            let result = work();
+            pg_sys::PopActiveSnapshot();
+            result
+        }
+    }
+
     unsafe fn with_own_writes(base: pg_sys::Snapshot) -> Self {
         // SAFETY: the caller passes a valid snapshot. The copy is ours alone, so changing it affects nobody.
         unsafe {

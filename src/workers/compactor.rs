@@ -147,7 +147,11 @@ fn doric_tables() -> Vec<Oid> {
             row.reltoastrelid != pg_sys::InvalidOid && row.relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP
         };
         let read = |row: &pg_sys::FormData_pg_class| (row.relam == method && is_stored(row)).then_some(row.oid);
-        if method == pg_sys::InvalidOid { Vec::new() } else { process::catalog_rows(pg_sys::RelationRelationId, read) }
+        if method == pg_sys::InvalidOid {
+            Vec::new()
+        } else {
+            crate::pg::catalog::rows(pg_sys::RelationRelationId, read)
+        }
     })
 }
 

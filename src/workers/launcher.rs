@@ -56,7 +56,7 @@ fn databases() -> Vec<(Oid, bool)> {
     let read = |row: &pg_sys::FormData_pg_database| {
         (row.datconnlimit != pg_sys::DATCONNLIMIT_INVALID_DB).then_some((row.oid, row.datallowconn))
     };
-    process::in_transaction(|| process::catalog_rows(pg_sys::DatabaseRelationId, read))
+    process::in_transaction(|| crate::pg::catalog::rows(pg_sys::DatabaseRelationId, read))
 }
 
 fn run() -> ! {

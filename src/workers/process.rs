@@ -81,20 +81,6 @@ pub fn in_transaction<R>(work: impl FnOnce() -> R) -> R {
     }
 }
 
-/// What `read` makes of each row of a catalog, whose rows start as `T` does.
-pub fn catalog_rows<T, R>(catalog: Oid, mut read: impl FnMut(&T) -> Option<R>) -> Vec<R> {
-    let (catalog, mut rows) = (pg::relation::OpenRelation::open(catalog, pg::relation::Lock::Read), Vec::new());
-    // SAFETY: the scan is ended before the catalog closes, and each row is used only until the next.
-    unsafe {
-        let scan = pg_sys::table_beginscan_catalog(catalog.raw(), 0, std::ptr::null_mut());
-        while let Some(row) = pg_sys::heap_getnext(scan, pg_sys::ScanDirection::ForwardScanDirection).as_ref() {
-            rows.extend(read(&*row.t_data.cast::<u8>().add((*row.t_data).t_hoff.into()).cast()));
-        }
-        pg_sys::table_endscan(scan);
-    }
-    rows
-}
-
 /// Makes sure that this process's tables go back to the others if it dies.
 pub fn give_up_at_exit() {
     unsafe extern "C-unwind" fn give_up(_: c_int, _: pg_sys::Datum) {

@@ -229,6 +229,7 @@ impl Writer {
             if ended.peek().is_some() {
                 serializable::wrote(directory.store.table, ended, batch.keys.iter().copied());
             }
+            crate::index::upkeep::cover_new(directory);
             indexes::insert(directory.store.table, &definition, &rows, ids.into_iter().enumerate());
         });
         let current = pg::current_subtransaction();

@@ -45,7 +45,13 @@ pub fn watch_each_row(table: Relation, definition: &Definition) -> bool {
 }
 
 /// Indexes the given rows of a batch, which are stored under the given ids.
-pub fn insert(table: Relation, definition: &Definition, batch: &Batch, rows: impl Iterator<Item = (usize, u64)>) {
+pub fn insert(
+    table: Relation,
+    definition: &Definition,
+    batch: &Batch,
+    rows: impl Iterator<Item = (usize, u64)> + Clone,
+) {
+    crate::index::upkeep::check_rows(table, &definition.layout.fields, batch, rows.clone().map(|row| row.0 as u32));
     if !crate::index::needs_entries(table) {
         return;
     }
@@ -57,6 +63,11 @@ pub fn insert(table: Relation, definition: &Definition, batch: &Batch, rows: imp
         pg_sys::InitResultRelInfo(target, table.raw(), 0, null_mut(), 0);
         pg_sys::ExecOpenIndices(target, false);
         let opened = |at: usize| (*target.ri_IndexRelationDescs.add(at), *target.ri_IndexRelationInfo.add(at));
+        let is_derived = |index: &(pg_sys::Relation, _)| crate::index::method_of(Relation::from_raw(index.0)).is_some();
+        (0..target.ri_NumIndices as usize)
+            .map(opened)
+            .filter(is_derived)
+            .for_each(|own| (*own.1).ii_ReadyForInserts = false);
         let (implied, others): (Vec<_>, Vec<_>) = (0..target.ri_NumIndices as usize)
             .map(opened)
             .filter(|index| (*index.1).ii_ReadyForInserts)

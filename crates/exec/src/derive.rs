@@ -66,14 +66,18 @@ impl Recipe {
         sources
     }
 
+    /// The keys of rows whose first columns are its fields.
+    pub fn keys_of(&self, batch: &Batch) -> Result<Batch> {
+        let (places, never) = (Vec::from_iter(0..self.fields.len()), AtomicBool::new(false));
+        Input::of_batch(&places, batch, Worker::Helper(&never), |rows| Expr::evaluate_all(&self.keys, rows))
+    }
+
     /// A piece's body and its map, as segments with consecutive ids from `id`, which must be random.
     pub fn derive(&self, batch: &Batch, id: u64) -> Result<Vec<Encoded>> {
         if let Form::Bloom(shape) = self.form {
             return Ok(vec![shape.encode(&self.fields, batch, id)]);
         }
-        let (places, never) = (Vec::from_iter(0..self.fields.len()), AtomicBool::new(false));
-        let keys =
-            Input::of_batch(&places, batch, Worker::Helper(&never), |rows| Expr::evaluate_all(&self.keys, rows))?;
+        let keys = self.keys_of(batch)?;
         let order = key::sort_order(&keys.columns, batch.rows);
 
         let (sources, measures) = (self.sources(), self.form.measures());

@@ -3,8 +3,8 @@
 //! A rollup's row has one of its group's rows in the keys' columns, so the plan stays as it is. All that it does with
 //! those rows must depend on the keys alone, except for aggregates of which the rollup has subtotals.
 
+use doric_columns::Kind;
 use doric_columns::segment::MAX_ROWS;
-use doric_columns::{Kind, Value};
 use doric_exec::derive::Form;
 use doric_options::index::Total;
 use pgrx::pg_sys::{self, JoinType::*, NodeTag::*, Oid};
@@ -89,9 +89,11 @@ impl Uses {
 
     /// In terms of one side of a join. The other's values do not vary within a group of this one's.
     fn on_side(&self, side: i32) -> Self {
-        self.rewritten(|var| match var.varno == side {
-            true => Node::of(var),
-            false => Node::constant(Node::of(var).result_type(), Value::Null),
+        self.rewritten(|var| {
+            // Unlike a constant, it is in no key.
+            let other = node::new::<pg_sys::Param>();
+            (other.paramtype, other.paramtypmod, other.paramcollid) = (var.vartype, var.vartypmod, var.varcollid);
+            if var.varno == side { Node::of(var) } else { Node::of(other) }
         })
     }
 }
@@ -105,8 +107,15 @@ impl Search<'_> {
             None => {}
         }
         let column = |(&call, &argument): (&&pg_sys::Aggref, &Option<Node>)| {
+            // A cast that changes no bytes can still change their order.
+            let family = |own: Node| {
+                Some(own.result_type().base().oid).filter(|&oid| oid != pg_sys::VARCHAROID).unwrap_or(pg_sys::TEXTOID)
+            };
+            let is_read_alike = |var: &pg_sys::Var| argument.map(family) == Some(family(Node::of(var)));
             let is_kept = |var: &&pg_sys::Var| {
-                let total = total_for(call).filter(|&total| total == Total::Count || call.inputcollid == var.varcollid);
+                let total = total_for(call).filter(|&total| {
+                    total == Total::Count || (call.inputcollid == var.varcollid && is_read_alike(var))
+                });
                 total.is_some_and(|total| index.measure(total, var.varattno).is_some())
             };
             if let Some(var) = argument.and_then(|own| own.relabeled().cast::<pg_sys::Var>()).filter(is_kept) {
