@@ -184,7 +184,8 @@ def _report_at_rest(server: Server, file: Path, duckdb: dict[str, Timing]) -> No
     # The first load also pays for warming the server's memory.
     plain_load = min(_load(server, "plain", file) for _ in range(2))
     _settle(server, "plain")
-    size = server.number("SELECT sum(bytes) FROM doric.tables")
+    # Not the size of the file, which keeps the room that compaction needed.
+    size = server.number("SELECT sum(blocks) * 8192 FROM doric.segments")
     gains = [["query, ms", "without", "with", "gain", "duckdb", ""]]
     costs = [["cost", "size, MB", "build, s", "COPY, s", "COPY/plain", ""]]
     costs.append(["the table alone", f"{size / 1e6:.1f}", "", f"{plain_load:.1f}", "", ""])
