@@ -130,3 +130,78 @@ impl Fates {
         lives
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UPSERT: Role = Role::Upsert { has_sequence: true };
+    const UPDATE: Role = Role::Update { has_sequence: true };
+    const DELETE: Role = Role::Delete { has_sequence: true };
+    const TOMBSTONE: Role = Role::Tombstone { is_expired: false };
+
+    /// Each row's role and sequence value.
+    struct History<'a>(&'a [(Role, Option<i32>)]);
+
+    impl Facts for History<'_> {
+        fn role(&self, row: u32) -> Role {
+            self.0[row as usize].0
+        }
+
+        fn is_behind(&self, row: u32, other: u32) -> bool {
+            self.0[row as usize].1 < self.0[other as usize].1
+        }
+
+        fn is_worth_remembering(&self, row: u32) -> bool {
+            self.0[row as usize].1.is_some()
+        }
+    }
+
+    fn of_one_key(rows: &[(Role, Option<i32>)]) -> Result<Fates, u32> {
+        Fates::of(&Groups::one((0..rows.len() as u32).collect()), &History(rows))
+    }
+
+    #[track_caller]
+    fn assert_fate(rows: &[(Role, Option<i32>)], fate: Fate, kept: &[u32]) {
+        assert_eq!(of_one_key(rows).map(|fates| (fates.of_keys, fates.kept.rows)), Ok((vec![fate], kept.to_vec())));
+    }
+
+    #[test]
+    fn a_late_row_changes_nothing_and_a_tie_goes_to_the_last() {
+        assert_fate(&[(Role::Stored, Some(5)), (UPSERT, Some(4)), (DELETE, None)], Fate::Unchanged, &[]);
+        assert_fate(&[(Role::Stored, Some(5)), (UPSERT, Some(5)), (UPSERT, Some(4))], Fate::Lives, &[0, 1]);
+    }
+
+    #[test]
+    fn a_tombstone_keeps_late_rows_out_until_it_expires() {
+        assert_fate(&[(DELETE, Some(5)), (UPSERT, Some(4))], Fate::Buried, &[0]);
+        assert_fate(&[(TOMBSTONE, Some(5)), (UPSERT, Some(4))], Fate::Unchanged, &[]);
+        assert_fate(&[(TOMBSTONE, Some(5)), (UPSERT, Some(5))], Fate::Lives, &[1]);
+        assert_fate(&[(Role::Tombstone { is_expired: true }, Some(5)), (UPSERT, Some(4))], Fate::Lives, &[1]);
+        assert_fate(&[(Role::Stored, None), (DELETE, None)], Fate::Gone, &[]);
+    }
+
+    #[test]
+    fn a_row_without_a_sequence_value_goes_by_the_key_s() {
+        let (upsert, delete) = (Role::Upsert { has_sequence: false }, Role::Delete { has_sequence: false });
+        assert_fate(&[(Role::Stored, Some(5)), (upsert, None), (UPSERT, Some(4))], Fate::Lives, &[0, 1]);
+        assert_fate(&[(Role::Stored, Some(5)), (delete, None)], Fate::Buried, &[0, 1]);
+        assert_fate(&[(TOMBSTONE, Some(5)), (upsert, None)], Fate::Unchanged, &[]);
+    }
+
+    #[test]
+    fn an_update_needs_a_live_row_unless_it_is_late() {
+        assert_eq!(of_one_key(&[(UPDATE, Some(1))]).err(), Some(0));
+        assert_eq!(of_one_key(&[(Role::Stored, Some(1)), (DELETE, Some(2)), (UPDATE, Some(3))]).err(), Some(2));
+        assert_fate(&[(TOMBSTONE, Some(5)), (UPDATE, Some(4))], Fate::Unchanged, &[]);
+    }
+
+    #[test]
+    fn a_deletion_divides_a_key_s_lives() {
+        let rows = [(Role::Stored, Some(1)), (UPDATE, Some(2)), (DELETE, Some(3)), (UPSERT, Some(4))];
+        assert_fate(&rows, Fate::Lives, &[3]);
+        let fates = of_one_key(&rows).expect("the update has a row");
+        assert!(fates.updates && fates.deletes);
+        assert!(fates.lives().iter().eq([&[0, 1][..], &[3]]));
+    }
+}
