@@ -9,7 +9,7 @@ pub enum Purpose {
     /// Loads of more than one buffer into keyed tables queue here, so that they cannot deadlock with each other.
     BigLoad,
     Compaction,
-    /// Held by a batch from publishing its keys until it has checked them against others'.
+    /// Held by a batch from publishing its keys until it has checked them against others', and through all its slices.
     Publishing,
     /// Shared by those who write into a generation, which keeps it open.
     Generation(u64),

@@ -9,7 +9,8 @@ use doric_columns::segment::MAX_ROWS;
 use super::commit::Form;
 use super::keyed::Survey;
 use super::small::SMALL_ROWS;
-use super::writer::Writer;
+use super::writer::{Rest, Writer};
+use crate::pg::locks::{Purpose, TableLock};
 use crate::pg::snapshot::Snapshot;
 use crate::settings;
 use crate::store::Directory;
@@ -45,12 +46,30 @@ impl Writer {
         let (key_count, snapshot) = (Survey::count_keys(directory), Snapshot::latest());
         let survey = Survey::new(directory, key_count, &snapshot);
         let size = self.keys_per_slice(survey.reader.kept_contents());
+        let store = |writer: &mut Self| writer.store_slices(directory, given, arriving, &survey, size);
+        // Two batches whose slices took turns could each win keys that the other then waits for. So a batch takes all
+        // that are free before another starts to, and before it waits.
+        let rests = match arriving.ends.len() > size {
+            true => TableLock::exclusive(self.table, Purpose::Publishing).during(|| store(self)),
+            false => store(self),
+        };
+        (!rests.is_empty()).then(|| Batch::concat(&rests.into_iter().map(Rest::wait).collect::<Vec<_>>()))
+    }
+
+    fn store_slices(
+        &mut self,
+        directory: &Directory,
+        given: &Batch,
+        arriving: &Groups,
+        survey: &Survey,
+        size: usize,
+    ) -> Vec<Rest> {
         let (mut earlier, mut rests, mut run, mut start) = (None, Vec::new(), None, 0);
         let ends = arriving.ends.chunks(size).map(|ends| Some(ends[ends.len() - 1] as usize));
         for end in ends.chain([None]) {
             let next = end.map(|end| {
                 let rows = given.take(&arriving.rows[std::mem::replace(&mut start, end)..end]);
-                let prepared = self.merge(directory, rows, Some(&survey));
+                let prepared = self.merge(directory, rows, Some(survey));
                 self.start_encoding(prepared, true)
             });
             if let Some((prepared, job)) = std::mem::replace(&mut earlier, next) {
@@ -60,6 +79,6 @@ impl Writer {
                 rests.extend(self.store(directory, prepared, &form, &mut run));
             }
         }
-        (!rests.is_empty()).then(|| Batch::concat(&rests))
+        rests
     }
 }

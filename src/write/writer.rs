@@ -6,7 +6,7 @@ use std::rc::Rc;
 use doric_columns::{Batch, BatchBuilder, Kind, Value, VectorBuilder};
 use doric_exec::encode::EncodeJob;
 use doric_options::Model;
-use pgrx::pg_sys::{self, CommandId, Oid, SubTransactionId};
+use pgrx::pg_sys::{self, CommandId, Oid, SubTransactionId, TransactionId};
 
 use super::changes::Changes;
 use super::commit::{Commit, Form};
@@ -35,6 +35,19 @@ pub(super) struct Prepared {
 impl Prepared {
     fn rows(&self) -> &Batch {
         self.merged.as_ref().map_or(&self.given, |merged| &merged.rows)
+    }
+}
+
+/// Rows that must be merged again, once whoever was in their way has finished.
+pub(super) struct Rest {
+    rows: Batch,
+    blocker: Option<TransactionId>,
+}
+
+impl Rest {
+    pub fn wait(self) -> Batch {
+        self.blocker.inspect(|&xid| wait_for(xid));
+        self.rows
     }
 }
 
@@ -205,7 +218,7 @@ impl Writer {
         self.start_all(full, true);
         if let Some((prepared, segments)) = earlier {
             self.with_directory(|writer, directory| {
-                writer.store(directory, prepared, &Form::Segments(segments), &mut None)
+                writer.store(directory, prepared, &Form::Segments(segments), &mut None).map(Rest::wait)
             });
         }
     }
@@ -269,7 +282,9 @@ impl Writer {
                 let rows = prepared.rows();
                 let has_tickets = prepared.merged.as_ref().is_none_or(|merged| !merged.tickets.is_empty());
                 match (has_tickets || rows.rows == 0).then(|| SmallRows::encode(&writer.definition, rows)).flatten() {
-                    Some(small) => next = writer.store(directory, prepared, &Form::Small(small), &mut None),
+                    Some(small) => {
+                        next = writer.store(directory, prepared, &Form::Small(small), &mut None).map(Rest::wait)
+                    }
                     None => writer.in_flight = Some(writer.start_encoding(prepared, is_ahead)),
                 }
             }
@@ -315,23 +330,22 @@ impl Writer {
     pub fn publish(&mut self) {
         while let Some((prepared, job)) = self.in_flight.take() {
             let form = Form::Segments(super::finish_job(job));
-            if let Some(rest) =
-                self.with_directory(|writer, directory| writer.store(directory, prepared, &form, &mut None))
+            if let Some(rest) = self
+                .with_directory(|writer, directory| writer.store(directory, prepared, &form, &mut None).map(Rest::wait))
             {
                 self.start(rest, false);
             }
         }
     }
 
-    /// Returns the rows that must be merged again, once whoever was in their way has finished. Segments go on at
-    /// the end of `run`, if one has been started.
+    /// Segments go on at the end of `run`, if one has been started.
     pub(super) fn store(
         &mut self,
         directory: &Directory,
         Prepared { given, mut merged }: Prepared,
         form: &Form,
         run: &mut Option<RunEnd>,
-    ) -> Option<Batch> {
+    ) -> Option<Rest> {
         let (table, count) = (directory.store.table, merged.as_ref().map_or(given.rows, |merged| merged.rows.rows));
         let (stamp, first_id) = (directory.stamp(self.command), directory.store.take_row_ids(count as u64));
         let end = Cell::new(run.unwrap_or(RunEnd { run: first_id, next_ordinal: 0 }));
@@ -358,9 +372,8 @@ impl Writer {
         self.last_id = (0..count).rfind(is_live).map(|row| first_id + row as u64);
         table.count_changes(merged.as_ref().map_or([count, 0, 0], Merged::counts));
         let mut merged = merged?;
-        merged.blocker.inspect(|&xid| wait_for(xid));
         crate::pg::check_for_interrupts();
-        merged.remainder(&given)
+        Some(Rest { rows: merged.remainder(&given)?, blocker: merged.blocker })
     }
 
     /// Settles what was lent to a subtransaction that has ended.
