@@ -81,11 +81,12 @@ def write(
             "deadlock_timeout": "20ms",
         }
     )
-    done = []
+    done, is_retry = [], False
     while work:
         statements = work[: rng.choice([1, 1, 2])]
         try:
-            session.run("BEGIN")
+            # A retry runs alone, or long statements could deadlock with each other for ever.
+            session.run("BEGIN", f"SELECT pg_advisory_xact_lock{'' if is_retry else '_shared'}(2)")
             for rows in statements:
                 send(session, rng, rows)
             session.run("SELECT pg_advisory_xact_lock(1)")
@@ -93,7 +94,9 @@ def write(
             session.run("COMMIT")
         except psycopg.errors.DeadlockDetected:
             session.run("ROLLBACK")
+            is_retry = True
             continue
+        is_retry = False
         done += [(place, rows) for rows in statements]
         work = work[len(statements) :]
         if rng.random() < 0.1:

@@ -5,14 +5,14 @@
 
 use std::cell::Cell;
 
-use doric_columns::directory::{Act, Entry, Mode, Place, RowChange};
+use doric_columns::directory::{Act, Entry, Place, RowChange};
 use doric_columns::fate::Fate;
 use doric_columns::key;
 use doric_columns::segment::Encoded;
 use foldhash::{HashMap, HashSet};
 
 use super::definition::Definition;
-use super::keyed::{KeyWrite, Merged, REPLACE};
+use super::keyed::{KeyWrite, LEAVE, Merged, REPLACE};
 use super::keys::Ticket;
 use super::lookup::Lookup;
 use super::small::SmallRows;
@@ -80,7 +80,7 @@ impl Commit<'_> {
     /// The mark on a key's stored row, if it has one.
     fn change(&self, write: &KeyWrite) -> Option<RowChange> {
         let (act, successor) = match write.fate {
-            Fate::Unchanged => (Act::Lock(Mode::NoKeyUpdate), None),
+            Fate::Unchanged => (LEAVE, None),
             Fate::Lives if write.was_live => (REPLACE, write.row.map(|row| self.first_id + u64::from(row))),
             _ => (Act::Delete, None),
         };

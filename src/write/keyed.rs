@@ -4,7 +4,7 @@
 use std::cell::{Cell, LazyCell};
 use std::rc::Rc;
 
-use doric_columns::directory::{Act, Place, State};
+use doric_columns::directory::{Act, Mode, Place, State};
 use doric_columns::fate::{Fate, Fates};
 use doric_columns::lookup::Probes;
 use doric_columns::merge::Groups;
@@ -30,6 +30,8 @@ use crate::store::reader::Reader;
 
 /// A merge takes the lock of an update that leaves the key alone.
 pub const REPLACE: Act = Act::Update { changes_key: false };
+/// A row that comes too late still locks what it has met, so that the key's writers commit in the order in which they came.
+pub const LEAVE: Act = Act::Lock(Mode::NoKeyUpdate);
 
 /// Why rows are being written, which decides what it means when two have the same key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -117,10 +117,10 @@ pub fn find_seat(directory: &Directory, definition: &Definition, row: &Batch) ->
 }
 
 impl Tombstone {
-    /// Returns false if another transaction came first. Either way the key must be looked up again.
-    pub fn try_delete(self, directory: &Directory, stamp: Stamp) -> bool {
-        let delete = RowChange { place: self.place, act: Act::Delete, successor: None };
-        let verdict = Marker::new(self.since).try_one(directory, stamp, delete, None);
+    /// Returns false if another transaction came first, and the key must be looked up again.
+    pub fn try_mark(self, directory: &Directory, stamp: Stamp, act: Act) -> bool {
+        let change = RowChange { place: self.place, act, successor: None };
+        let verdict = Marker::new(self.since).try_one(directory, stamp, change, None);
         if let Verdict::Wait { xid, .. } = verdict {
             wait_for(xid);
         }
@@ -165,7 +165,7 @@ pub fn take_new(directory: &Directory, definition: &Definition, request: &Reques
     loop {
         match find_seat(directory, definition, row) {
             Seat::Taken(_) => refuse_duplicate(directory.store.table, definition, request, row),
-            Seat::Buried(tombstone) => _ = tombstone.try_delete(directory, stamp),
+            Seat::Buried(tombstone) => _ = tombstone.try_mark(directory, stamp, Act::Delete),
             Seat::Free(ticket) if ticket.redeem(directory, stamp, id) => return,
             Seat::Free(_) => {}
         }

@@ -104,6 +104,9 @@ impl Load {
             let add = || {
                 let parent = Relation::from_raw((*(*self.routing).rootResultRelInfo).ri_RelationDesc);
                 let own = Destination::new(self.estate, target, Some(parent));
+                if matches!(own.way, Way::Merged(_)) {
+                    Inserter::new(self.routing).narrow_updated_columns(self.plan.is_none());
+                }
                 self.destinations.push(if self.capture.is_null() {
                     own
                 } else {

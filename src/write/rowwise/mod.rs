@@ -16,6 +16,7 @@ use pgrx::pg_sys::{self, CmdType, OnConflictAction, ResultRelInfo, TupleTableSlo
 
 use super::constraints::Constraints;
 use super::definition::Definition;
+use super::keyed::LEAVE;
 use super::keys::{self, Seat};
 use super::partial::Lists;
 use super::pending::{self, Shared};
@@ -110,12 +111,12 @@ impl Inserter {
     }
 
     /// A partial update sets only the columns that it names, which triggers and locks go by.
-    fn narrow_updated_columns(self) {
+    pub fn narrow_updated_columns(self, is_copy: bool) {
         // SAFETY: the constructor's promise.
         unsafe {
             let (table, index) = (self.named(), (*(*self.state).rootResultRelInfo).ri_RangeTableIndex);
             let inserted = pg_sys::ExecGetInsertedCols((*self.state).rootResultRelInfo, self.estate);
-            if let Some(lists) = Lists::current(table.oid(), self.plan.map(|_| inserted))
+            if let Some(lists) = Lists::current(table.oid(), (!is_copy).then_some(inserted))
                 && let Some(definition) = Definition::if_keyed(table).filter(|own| own.model == Model::Unique)
             {
                 let set = definition.columns.iter().filter(|own| own.function.is_some() && lists.mention(own.number));
@@ -136,7 +137,7 @@ impl Inserter {
                 let table = (*(*root).ri_RelationDesc).rd_id;
                 state.mt_oc_transition_capture =
                     pg_sys::MakeTransitionCaptureState((*root).ri_TrigDesc, table, CmdType::CMD_UPDATE);
-                self.narrow_updated_columns();
+                self.narrow_updated_columns(self.plan.is_none());
             }
             pg_sys::ExecBSInsertTriggers(self.estate, root);
             if self.action() != OnConflictAction::ONCONFLICT_NOTHING {
@@ -271,14 +272,17 @@ impl Inserter {
                     Seat::Taken(id) if by_key => self.meet(arrival, tid_of(id), &mut next),
                     _ if !by_indexes.is_none_or(&mut is_free) => self.meet(arrival, conflict, &mut next),
                     Seat::Taken(_) => keys::refuse_duplicate(table, definition, &writer.borrow().request, &row),
-                    Seat::Buried(tombstone) => match (!is_explicit).then(|| arrival.meet(Some(&tombstone.row), &row)) {
-                        Some((Fate::Unchanged, _)) => Some(None),
-                        outcome => {
-                            let is_deleted = tombstone.try_delete(&directory, directory.stamp(writer.borrow().command));
-                            next = outcome.filter(|_| is_deleted);
-                            None
+                    Seat::Buried(tombstone) => {
+                        let stamp = directory.stamp(writer.borrow().command);
+                        match (!is_explicit).then(|| arrival.meet(Some(&tombstone.row), &row)) {
+                            Some((Fate::Unchanged, _)) => tombstone.try_mark(&directory, stamp, LEAVE).then_some(None),
+                            outcome => {
+                                let is_deleted = tombstone.try_mark(&directory, stamp, Act::Delete);
+                                next = outcome.filter(|_| is_deleted);
+                                None
+                            }
                         }
-                    },
+                    }
                     Seat::Free(ticket) => {
                         match next.clone().or_else(|| (!is_plain).then(|| arrival.meet(None, &row))) {
                             None | Some((Fate::Lives, _)) => {
