@@ -9,6 +9,7 @@ import pytest
 from harness import ledger, shapes, sqlstate
 from harness.inspection import summary
 from harness.interleaving import start_blocked
+from harness.parquet import file_of, load
 from harness.session import Session
 from harness.shapes import Layout, Shape
 from harness.table import Model, Table
@@ -40,6 +41,16 @@ def by_copy_option(session: Session, status: str) -> None:
     session.copy_in(statement, f"{status},1\n".encode())
 
 
+def by_parquet(session: Session, status: str) -> None:
+    file = file_of({"order_status": [status], "order_id": [1]})
+    session.copy_in("COPY order_tbl FROM STDIN (FORMAT parquet, partial_columns)", file)
+
+
+def by_parquet_and_setting(session: Session, status: str) -> None:
+    session.run(PARTIAL)
+    load(session, file_of({"order_id": [1], "order_status": [status]}), "order_tbl")
+
+
 def by_function(session: Session, status: str) -> None:
     assert session.value(upsert("order_tbl", {"order_id": 1, "order_status": status})) == 1
 
@@ -54,7 +65,10 @@ def set_note(first: int, last: int) -> str:
                FROM generate_series({first}, {last}) k {merge}"""
 
 
-@pytest.mark.parametrize("interface", [by_insert, by_copy, by_copy_option, by_function])
+@pytest.mark.parametrize(
+    "interface",
+    [by_insert, by_copy, by_copy_option, by_parquet, by_parquet_and_setting, by_function],
+)
 @pytest.mark.parametrize("is_watched", [False, True])
 def test_the_other_columns_stay(session: Session, interface: Interface, is_watched: bool) -> None:
     session.run(ORDERS, "INSERT INTO order_tbl VALUES (1, 100, 'Pending')")
@@ -203,6 +217,46 @@ def test_a_row_without_a_sequence_value_applies_and_keeps_it(session: Session) -
     assert session.rows("TABLE t") == [(1, 6, 1, 3)]
 
 
+@pytest.mark.parametrize("index", ["", "CREATE UNIQUE INDEX ON t (email)"])
+def test_a_generated_key_or_sequence_goes_by_its_inputs(session: Session, index: str) -> None:
+    session.run(
+        """CREATE TABLE t (email text, major int, minor int, note text,
+                           k text GENERATED ALWAYS AS (lower(email)) STORED,
+                           v int GENERATED ALWAYS AS (100 * major + minor) STORED)
+           USING doric WITH (unique_key = 'k', sequence_column = 'v')""",
+        index,
+        "INSERT INTO t VALUES ('a', 2, 0, 'first')",
+        upsert("t", {"email": "A", "major": 1, "minor": 9}, {"email": "A", "note": "second"}),
+    )
+    assert session.rows("TABLE t") == [("A", 2, 0, "second", "a", 200)]
+    session.run(PARTIAL, "INSERT INTO t (email, major, minor) VALUES ('a', 2, 1), ('A', 2, 0)")
+    for row, lacking in [({"note": "x"}, '"email"'), ({"email": "a", "major": 3}, '"minor"')]:
+        session.assert_fails(upsert("t", row), sqlstate.INVALID_COLUMN_REFERENCE, lacking)
+    assert session.rows("TABLE t") == [("a", 2, 1, "second", "a", 201)]
+
+
+def test_a_batch_takes_the_free_keys_of_all_its_slices_before_it_waits(
+    workspace: Workspace,
+) -> None:
+    holder, first, second, observer = (workspace.connect() for _ in range(4))
+    holder.run(
+        "CREATE TABLE t (k int, v int) USING doric WITH (unique_key = 'k')",
+        "INSERT INTO t SELECT generate_series(1, 150000), 0",
+        *("BEGIN", "INSERT INTO t VALUES (1, 1)"),
+    )
+    first.run("SET doric.threads = 1")
+    waiting = [
+        start_blocked(first, "INSERT INTO t SELECT generate_series(1, 150000), 2", observer),
+        start_blocked(second, "INSERT INTO t SELECT generate_series(60000, 150000), 3", observer),
+    ]
+    holder.run("COMMIT")
+    assert [each.sqlstate() for each in waiting] == [None, None]
+    assert holder.rows("SELECT v, count(*) FROM t GROUP BY 1 ORDER BY 1") == [
+        (2, 59999),
+        (3, 90001),
+    ]
+
+
 def test_two_transactions_keep_both_changes(workspace: Workspace) -> None:
     first, second, observer = (workspace.connect() for _ in range(3))
     first.run(ORDERS, "INSERT INTO order_tbl VALUES (1, 100, 'Pending')", "BEGIN")
@@ -233,6 +287,24 @@ def test_triggers_and_privileges_go_by_the_named_columns(session: Session, role:
     session.assert_fails(amount, sqlstate.DIVISION_BY_ZERO)
     session.run(f"SET ROLE {role}")
     session.assert_fails(upsert("order_tbl"), sqlstate.INSUFFICIENT_PRIVILEGE)
+
+
+@pytest.mark.parametrize("interface", [by_insert, by_copy_option, by_function])
+def test_a_partitions_triggers_go_by_the_named_columns(
+    session: Session, interface: Interface
+) -> None:
+    session.run(
+        ORDERS.replace("USING", "PARTITION BY LIST (order_id) USING"),
+        "CREATE TABLE rest PARTITION OF order_tbl DEFAULT",
+        "INSERT INTO order_tbl VALUES (1, 100, 'Pending')",
+        "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN PERFORM 1 / 0; END$$",
+        """CREATE TRIGGER guard AFTER UPDATE OF order_amount ON rest
+           FOR EACH ROW EXECUTE FUNCTION fail()""",
+    )
+    interface(session, "Paid")
+    assert session.rows("TABLE order_tbl") == [(1, 100, "Paid")]
+    amount = upsert("order_tbl", {"order_id": 1, "order_amount": 7})
+    session.assert_fails(amount, sqlstate.DIVISION_BY_ZERO)
 
 
 @pytest.mark.parametrize("index", ["", "CREATE UNIQUE INDEX ON t (serial)"])

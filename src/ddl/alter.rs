@@ -15,9 +15,10 @@ use crate::write::definition::{Definition, or_raise};
 use crate::write::rebuild::{check_delete_column, check_merged_rows, rebuild};
 use crate::write::tombstones;
 
-const REWRITING: [AlterTableType::Type; 4] = [
+const REWRITING: [AlterTableType::Type; 5] = [
     AlterTableType::AT_AddColumn,
     AlterTableType::AT_AlterColumnType,
+    AlterTableType::AT_SetExpression,
     AlterTableType::AT_SetLogged,
     AlterTableType::AT_SetUnLogged,
 ];
@@ -60,7 +61,7 @@ struct Change {
     /// How the rows are arranged before it, if the table is a doric one.
     before: Option<std::rc::Rc<Definition>>,
     tombstones: Option<tombstones::Saved>,
-    /// The columns that a USING clause gives other values.
+    /// The columns that USING or SET EXPRESSION gives other values.
     recomputed: Vec<Name>,
 }
 
@@ -101,12 +102,13 @@ impl Change {
             commands.iter().any(|command| REWRITING.contains(&command.subtype) || is_option_change(command));
         let tombstones =
             before.as_ref().filter(|_| may_rewrite).and_then(|before| tombstones::Saved::of(*table, before));
-        let has_using = |command: &&&pg_sys::AlterTableCmd| {
+        let recomputes = |command: &&&pg_sys::AlterTableCmd| {
             let column = Node::at(command.def).and_then(Node::cast::<pg_sys::ColumnDef>);
-            command.subtype == AlterTableType::AT_AlterColumnType
-                && column.is_some_and(|own| !own.raw_default.is_null())
+            command.subtype == AlterTableType::AT_SetExpression
+                || (command.subtype == AlterTableType::AT_AlterColumnType
+                    && column.is_some_and(|own| !own.raw_default.is_null()))
         };
-        let recomputed = commands.iter().filter(has_using).map(|command| name(command.name)).collect();
+        let recomputed = commands.iter().filter(recomputes).map(|command| name(command.name)).collect();
         (is_named || table.is_doric() || !settings.is_empty()).then_some(Self {
             table: oid,
             settings,
@@ -148,7 +150,7 @@ impl Change {
             if keeps_tombstones {
                 self.tombstones = None;
             } else if before.tombstone_field().is_some() {
-                tombstones::delete_before(*table, i64::MAX);
+                tombstones::delete_all(*table);
             }
             if let Some(flag) = after.deletion.filter(|_| meaning(before).2 != meaning(&after).2) {
                 check_delete_column(*table, &after, flag);
@@ -239,6 +241,7 @@ fn check_attached(commands: &[&pg_sys::AlterTableCmd]) {
             .into_iter()
             .map(|table| OpenRelation::open(table, Lock::Read));
         tables.filter(|table| !table.is_index()).for_each(|table| validate::table(*table));
+        super::settle_bounds(partition);
     }
 }
 

@@ -46,6 +46,7 @@ fn create(name: *const pg_sys::RangeVar, own: Settings, template: impl FnOnce() 
     own.iter().for_each(|(name, value)| settings.set(name, Some(value)));
     reloptions::store(table.oid(), &settings);
     validate::table(*table);
+    super::settle_bounds(table.oid());
 }
 
 /// `statement` is ours to change.

@@ -13,7 +13,7 @@ pub use self::alter::{
     forget_dropped_columns, is_altering, note_dropped_column, note_rewritten, settle_dropped_columns,
 };
 use crate::pg::node::Node;
-use crate::pg::relation::Lock;
+use crate::pg::relation::{Lock, OpenRelation};
 
 /// The relation that a name refers to, locked, if there is one.
 pub fn look_up(name: *const pg_sys::RangeVar, lock: Lock) -> Option<Oid> {
@@ -22,6 +22,19 @@ pub fn look_up(name: *const pg_sys::RangeVar, lock: Lock) -> Option<Oid> {
         pg_sys::RangeVarGetRelidExtended(name, lock as i32, pg_sys::RVROption::RVR_MISSING_OK, None, null_mut())
     };
     (oid != pg_sys::InvalidOid).then_some(oid)
+}
+
+/// Follows the arrival of a partition, which has narrowed its own bounds and those of the default partition.
+fn settle_bounds(partition: Oid) {
+    let Some(&parent) = OpenRelation::open(partition, Lock::Held).ancestors().first() else { return };
+    // SAFETY: a catalog look-up.
+    let default = unsafe { crate::pg::version::get_default_partition_oid(parent) };
+    let is_other = ![pg_sys::InvalidOid, partition].contains(&default);
+    for top in [partition].into_iter().chain(is_other.then_some(default)) {
+        for table in crate::pg::catalog::with_descendants(top, Lock::Write) {
+            crate::write::tombstones::delete_strays(*OpenRelation::open(table, Lock::Held));
+        }
+    }
 }
 
 /// The access method would refuse it only after PostgreSQL has committed an invalid index.

@@ -41,6 +41,10 @@ impl Type {
         Self { oid, modifier, ..self }
     }
 
+    pub fn is_domain(self) -> bool {
+        self.base().oid != self.oid
+    }
+
     pub fn name(self) -> String {
         // SAFETY: a catalog look-up that returns a C string.
         unsafe { c_text(pg_sys::format_type_be(self.oid)) }

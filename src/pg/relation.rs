@@ -7,6 +7,7 @@ use doric_options::Name;
 use pgrx::pg_sys::{self, Oid};
 
 use super::catalog::Type;
+use super::node::Node;
 use super::{c_bytes, c_text, version};
 
 /// A relation that somebody holds open.
@@ -151,7 +152,16 @@ impl Relation {
         unsafe { (*self.raw()).trigdesc.as_ref().copied() }
     }
 
-    /// Its indexes, opened.
+    /// The numbers of the columns that one is computed from, if it is a stored generated column.
+    pub fn inputs_of(self, column: Column) -> Option<Vec<i16>> {
+        (column.0.attgenerated as u8 == pg_sys::ATTRIBUTE_GENERATED_STORED).then(|| {
+            // SAFETY: the relation is open. The new file of a rewrite has no expressions.
+            let expression = Node::at(unsafe { pg_sys::build_column_default(self.raw(), column.number().into()) });
+            let read = expression.into_iter().flat_map(Node::find_all::<pg_sys::Var>);
+            read.map(|var| var.varattno).filter(|&number| number > 0).collect()
+        })
+    }
+
     /// Autovacuum and automatic ANALYZE go by these counts.
     pub fn count_changes(self, [inserted, updated, deleted]: [usize; 3]) {
         // SAFETY: the relation is open. The first call makes this subtransaction's counts, if any are kept.
@@ -172,6 +182,7 @@ impl Relation {
         }
     }
 
+    /// Its indexes, opened.
     pub fn indexes(self, lock: Lock) -> Vec<OpenRelation> {
         // SAFETY: the relation is open, and the result is our own copy of a list of OIDs.
         let indexes = unsafe {

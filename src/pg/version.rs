@@ -40,6 +40,7 @@ server_functions! {
         slot: *mut pg_sys::TupleTableSlot, command: pg_sys::CmdType::Type);
     fn find_all_inheritors(parent: pg_sys::Oid, lock: pg_sys::LOCKMODE, parents: *mut *mut pg_sys::List) -> *mut pg_sys::List;
     fn get_partition_ancestors(partition: pg_sys::Oid) -> *mut pg_sys::List;
+    fn get_default_partition_oid(parent: pg_sys::Oid) -> pg_sys::Oid;
     fn has_partition_attrs(relation: pg_sys::Relation, columns: *mut pg_sys::Bitmapset, in_expression: *mut bool) -> bool;
     fn geqo(root: *mut pg_sys::PlannerInfo, count: c_int, inputs: *mut pg_sys::List) -> *mut pg_sys::RelOptInfo;
     fn ExecFindMatchingSubPlans(pruning: *mut pg_sys::PartitionPruneState, is_initial: bool,

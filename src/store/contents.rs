@@ -193,8 +193,14 @@ impl Collector {
 impl Contents {
     /// The rows that readers see.
     pub fn load(store: Store, snapshot: &Snapshot) -> Self {
-        let contents = Reader::new(&Directory::open(store, Lock::Read), snapshot).contents();
-        if super::tombstones::are_dumped() { contents } else { contents.without_tombstones() }
+        let mut contents = Reader::new(&Directory::open(store, Lock::Read), snapshot).contents();
+        if !super::tombstones::are_dumped() {
+            return contents.without_tombstones();
+        }
+        for (part, positions) in crate::write::tombstones::unfit_for_dumps(&contents) {
+            positions.into_iter().for_each(|at| contents.parts[part].deleted_mut().set(at as usize, true));
+        }
+        contents
     }
 
     /// What a query sees. Its start must have flushed the table's buffered rows.

@@ -86,6 +86,11 @@ impl Constraints {
         }
     }
 
+    pub fn is_in_partition(self, slot: Slot) -> bool {
+        // SAFETY: the constructor's promise.
+        !self.is_partition || unsafe { pg_sys::ExecPartitionCheck(self.target, slot.raw(), self.estate, false) }
+    }
+
     pub fn check(self, slot: Slot) {
         if self.has_checks {
             slot.identify(self.table, None);

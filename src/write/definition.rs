@@ -37,6 +37,8 @@ pub struct StoredColumn {
     pub codec: Codec,
     /// How it merges; `None` for a key column.
     pub function: Option<Function>,
+    /// For a stored generated column, the numbers of those that it is computed from.
+    pub inputs: Option<Vec<i16>>,
 }
 
 #[derive(Debug, Clone)]
@@ -146,7 +148,8 @@ impl Definition {
             let ((field, codec), name) = (datum::field(descriptor, column), column.name());
             let function =
                 (!options.key.contains(&name)).then(|| options.aggregate_of(&name).unwrap_or(Function::Replace));
-            let stored = StoredColumn { name, number: column.number(), data_type: column.data_type(), codec, function };
+            let (number, data_type, inputs) = (column.number(), column.data_type(), table.inputs_of(column));
+            let stored = StoredColumn { name, number, data_type, codec, function, inputs };
             let is_flag = options.delete_column.as_ref() == Some(&stored.name);
             let is_special = function.is_none() || options.sequence_column.as_ref() == Some(&stored.name);
             if is_flag && stored.data_type.base().oid != pg_sys::BOOLOID {
@@ -277,12 +280,17 @@ impl Definition {
         self.tombstone_field().is_some_and(|at| !rows.columns[at].is_null(row))
     }
 
-    /// A tombstone's other columns are NULL. A domain might refuse that when a dump is restored.
+    /// Whether a column is part of what a tombstone says.
+    pub fn defines_tombstones(&self, at: usize) -> bool {
+        self.columns[at].function.is_none() || [self.sequence, self.deletion].contains(&Some(at))
+    }
+
+    /// A tombstone's other columns are NULL. Restoring a dump checks domains, and computes generated columns again.
     pub fn is_kept_in_tombstones(&self, at: usize) -> bool {
-        let StoredColumn { function, data_type, .. } = self.columns[at];
-        function.is_none()
-            || [self.sequence, self.deletion].contains(&Some(at))
-            || data_type.base().oid != data_type.oid
+        let StoredColumn { number, data_type, .. } = self.columns[at];
+        self.defines_tombstones(at)
+            || data_type.is_domain()
+            || self.columns.iter().flat_map(|own| &own.inputs).any(|inputs| inputs.contains(&number))
     }
 
     /// Raises an error if the delete column is true in one of `rows`, which are about to be stored, or have been.

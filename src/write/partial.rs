@@ -6,7 +6,7 @@ use std::rc::Rc;
 use doric_options::{Model, Name};
 use pgrx::pg_sys::{self, Oid};
 
-use super::definition::Definition;
+use super::definition::{Definition, StoredColumn};
 use super::pending;
 use crate::pg::error::{Code, report};
 use crate::pg::node::{self, Node};
@@ -32,8 +32,8 @@ pub struct Lists {
 #[derive(Debug)]
 pub struct Partial {
     lists: Rc<Lists>,
-    /// The number that each stored column has in the lists.
-    numbers: Vec<i16>,
+    /// For each list, whether it gives each stored column.
+    given: Vec<Vec<bool>>,
     is_whole: Vec<bool>,
 }
 
@@ -87,6 +87,13 @@ pub fn announced() -> Option<Rc<Lists>> {
     ANNOUNCED.with_borrow(|own| own.as_ref().filter(|own| own.0 == pending::depth()).map(|own| own.1.clone()))
 }
 
+/// If the running COPY is a partial update, gives it the columns that its file turns out to have.
+pub fn narrow_to(numbers: impl IntoIterator<Item = i16>) {
+    if let Some(lists) = announced() {
+        ANNOUNCED.set(Some((pending::depth(), Lists::one(lists.table, numbers).into())));
+    }
+}
+
 /// Raises an error unless `table` is a unique one, or a parent of such.
 pub fn require_unique(table: Relation, what: &str) -> Rc<Definition> {
     Definition::if_keyed(table).filter(|own| own.model == Model::Unique).unwrap_or_else(|| {
@@ -102,7 +109,7 @@ pub fn of_copy(statement: Node, table: Oid) -> (Node, Option<Lists>) {
     // SAFETY: an option has a name.
     let is_ours = |own: &*mut pg_sys::DefElem| unsafe { crate::pg::c_bytes((**own).defname) } == COPY_OPTION;
     let (ours, others): (Vec<_>, Vec<_>) = node::pointers(copy.options).into_iter().partition(is_ours);
-    if ours.is_empty() && (!settings::partial_update() || copy.attlist.is_null()) {
+    if ours.is_empty() && !settings::partial_update() {
         return (statement, None);
     }
     let (table, stripped) = (OpenRelation::open(table, Lock::Held), node::new::<pg_sys::CopyStmt>());
@@ -137,22 +144,36 @@ impl Partial {
             .enumerate()
             .map(|(at, own)| find(at.min(columns.len()), &own.name))
             .collect::<Option<_>>()?;
-        let lacks = |list: &[i16], at: usize| {
-            columns[at].0.attgenerated == 0 && list.binary_search(&columns[at].number()).is_err()
+        let refuse = |lacking: String, hint: &str| -> ! {
+            let message = format!("partial update of table \"{}\" lacks {lacking}", named.name());
+            report(Code::ERRCODE_INVALID_COLUMN_REFERENCE, message).hint(hint).raise()
         };
-        if let Some(&at) = definition.key.iter().find(|&&at| lists.lists.iter().any(|list| lacks(list, at))) {
-            let (key, table) = (&definition.columns[at].name, named.name());
-            report(
-                Code::ERRCODE_INVALID_COLUMN_REFERENCE,
-                format!("partial update of table \"{table}\" lacks key column \"{key}\""),
-            )
-            .hint("Name every column of \"unique_key\".")
-            .raise();
-        }
-        let is_whole: Vec<bool> =
-            lists.lists.iter().map(|list| !(0..columns.len()).any(|at| lacks(list, at))).collect();
-        let numbers = columns.iter().map(|column| column.number()).collect();
-        is_whole.contains(&false).then_some(Self { lists, numbers, is_whole })
+        let given_by = |list: &Vec<i16>| {
+            let has = |at: usize| list.binary_search(&columns[at].number()).is_ok();
+            let place = |number: &i16| definition.columns.partition_point(|own| own.number < *number);
+            let gives = |(at, column): (usize, &StoredColumn)| {
+                let name = &column.name;
+                let Some(inputs) = &column.inputs else {
+                    if column.function.is_none() && !has(at) {
+                        refuse(format!("key column \"{name}\""), "Name every column of \"unique_key\".");
+                    }
+                    return has(at) || columns[at].0.attgenerated != 0;
+                };
+                // These two are computed before the stored row is known.
+                let is_needed =
+                    column.function.is_none() || (definition.sequence == Some(at) && inputs.iter().map(place).any(has));
+                let lacking = inputs.iter().map(place).find(|&input| !has(input));
+                if let Some(input) = lacking.filter(|_| is_needed) {
+                    let hint = format!("Name every column that \"{name}\" is generated from.");
+                    refuse(format!("column \"{}\"", definition.columns[input].name), &hint);
+                }
+                lacking.is_none()
+            };
+            definition.columns.iter().enumerate().map(gives).collect()
+        };
+        let given: Vec<Vec<bool>> = lists.lists.iter().map(given_by).collect();
+        let is_whole: Vec<bool> = given.iter().map(|own| !own.contains(&false)).collect();
+        is_whole.contains(&false).then_some(Self { lists, given, is_whole })
     }
 
     /// The list of the row that is being read, if rows differ in theirs.
@@ -162,10 +183,9 @@ impl Partial {
         (lists.lists.len() > 1).then(|| lists.of_rows[lists.rows_read.get() - 1].into())
     }
 
-    /// For each list, whether it gives a stored column.
+    /// For each list, whether it gives a stored column, or all that the column is generated from.
     pub fn gives(&self, column: usize) -> impl Iterator<Item = bool> {
-        let lists = self.lists.lists.iter().zip(&self.is_whole);
-        lists.map(move |(list, &is_whole)| is_whole || list.binary_search(&self.numbers[column]).is_ok())
+        self.given.iter().map(move |own| own[column])
     }
 
     pub fn needs_stored_row(&self, list: usize) -> bool {

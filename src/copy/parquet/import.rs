@@ -198,6 +198,7 @@ impl Import {
             columns.push((column.number(), is_parsed));
             parsed.extend(is_parsed.then(|| Parsed::of(column)));
         }
+        crate::write::partial::narrow_to(columns.iter().map(|own| own.0));
         Self {
             input,
             spool,

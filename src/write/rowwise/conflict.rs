@@ -166,7 +166,7 @@ impl Inserter {
             }
             let constraints = Constraints::of_target(target, estate);
             constraints.generate(new, CmdType::CMD_UPDATE);
-            if table.class().relispartition && !pg_sys::ExecPartitionCheck(target, new.raw(), estate, false) {
+            if !constraints.is_in_partition(new) {
                 report(Code::ERRCODE_FEATURE_NOT_SUPPORTED, "invalid ON UPDATE specification")
                     .detail("The result tuple would appear in a different partition than the original tuple.")
                     .raise();
