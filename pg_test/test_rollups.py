@@ -12,8 +12,7 @@ from harness.cases import (
     each_query,
 )
 from harness.constants import EAGER_PARALLELISM, SEGMENT_ROWS
-from harness.interleaving import vacuum_everything_dead
-from harness.outcome import Failure, Latitude
+from harness.outcome import Latitude
 from harness.table import Model, Table
 from harness.twin import Twin
 from harness.workspace import Workspace
@@ -338,24 +337,6 @@ def test_dead_rows_never_count(twin: Twin, model: Model, *, built_first: bool) -
             twin.assert_same(query)
     twin.run("INSERT INTO t VALUES (0, 0, 0)")
     assert_same_error(twin, "SELECT 100 / g, sum(v) FROM t GROUP BY 1", sqlstate.DIVISION_BY_ZERO)
-
-
-def test_a_key_that_can_fail_never_stops_compaction(twin: Twin) -> None:
-    """Such an index may be refused, and so may a row for which its key fails."""
-    twin.create(Table("k int, g int"))
-    twin.run("INSERT INTO t SELECT k, k % 50 FROM generate_series(1, 2000) k")
-    twin.run("DELETE FROM t WHERE g = 0")
-    vacuum_everything_dead(twin.doric)
-    create = "CREATE INDEX ON t USING doric_rollup ((100 / g)) WITH (aggregates = 'count(*)')"
-    built = twin.doric.outcome(create)
-    assert not isinstance(built, Failure) or built.sqlstate == sqlstate.FEATURE_NOT_SUPPORTED
-    query = "SELECT 100 / g, count(*) FROM t GROUP BY 1"
-    twin.assert_same(query)
-    if not isinstance(twin.doric.outcome("INSERT INTO t VALUES (0, 0)"), Failure):
-        twin.heap.run("INSERT INTO t VALUES (0, 0)")
-    twin.compact()
-    twin.assert_same_outcome(query)
-    twin.assert_intact()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ use doric_options::Name;
 use pgrx::pg_sys::{self, Oid};
 
 use super::catalog::Type;
+use super::node::Node;
 use super::{c_bytes, c_text, version};
 
 /// A relation that somebody holds open.
@@ -149,6 +150,16 @@ impl Relation {
     pub fn triggers(self) -> Option<pg_sys::TriggerDesc> {
         // SAFETY: the relation is open.
         unsafe { (*self.raw()).trigdesc.as_ref().copied() }
+    }
+
+    /// The numbers of the columns that one is computed from, if it is a stored generated column.
+    pub fn inputs_of(self, column: Column) -> Option<Vec<i16>> {
+        (column.0.attgenerated as u8 == pg_sys::ATTRIBUTE_GENERATED_STORED).then(|| {
+            // SAFETY: the relation is open. The new file of a rewrite has no expressions.
+            let expression = Node::at(unsafe { pg_sys::build_column_default(self.raw(), column.number().into()) });
+            let read = expression.into_iter().flat_map(Node::find_all::<pg_sys::Var>);
+            read.map(|var| var.varattno).filter(|&number| number > 0).collect()
+        })
     }
 
     /// Autovacuum and automatic ANALYZE go by these counts.
