@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from suites.split import CUT_SHORT, Difference, Lines
@@ -16,6 +17,7 @@ MESSAGE = re.compile(r"(\w+: )?(ERROR|FATAL|WARNING|NOTICE|INFO|DETAIL|HINT|CONT
 RULE = re.compile(r"-+(\+-+)*")
 FOOTER = re.compile(r"\(\d+ rows?\)")
 ABORTED = "ERROR:  current transaction is aborted, commands ignored until end of transaction block"
+CHANGE_REPORT = re.compile(r'(\w+: )?NOTICE:  change to table ".*" is (linked|direct|sorted)')
 
 
 @dataclass
@@ -41,6 +43,15 @@ def read_reviews(path: Path) -> list[Review]:
             statements = [entry[2]] if entry[2].startswith("/") else entry[2].split(",")
             reviews += [Review(entry[1], statement, entry[3]) for statement in statements]
     return reviews
+
+
+def without_change_reports(lines: Lines) -> Lines:
+    """Drop the NOTICE that each ALTER TABLE on a doric table sends, and its DETAIL."""
+    return [
+        line
+        for previous, line in pairwise(["", *lines])
+        if not CHANGE_REPORT.fullmatch(previous if line.startswith("DETAIL:  ") else line)
+    ]
 
 
 def refusal(difference: Difference, refusals: Collection[str]) -> str | None:

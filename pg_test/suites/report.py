@@ -16,6 +16,7 @@ from suites.classify import (
     read_reviews,
     refusal,
     unpadded,
+    without_change_reports,
 )
 from suites.run import TIMED_OUT
 from suites.split import Difference, Lines, isolation_differences, regress_differences
@@ -98,7 +99,7 @@ def _judge(suite: Path, test: str, reviews: Sequence[Review]) -> Outcome:
 
 
 def _differences(suite: Path, test: str) -> list[Difference]:
-    actual = _lines(suite / "cluster/results" / f"{test}.out")
+    actual = without_change_reports(_lines(suite / "cluster/results" / f"{test}.out"))
 
     def distance(variant: Lines) -> int:
         wanted, got = Counter(variant), Counter(actual)
