@@ -3,14 +3,14 @@
 # Only `install` heeds a PG_CONFIG from the environment. The others install throwaway builds, so
 # they use a private PostgreSQL unless the command line names another.
 ifeq ($(origin PG_CONFIG),environment)
-demo psql test pg-suites lint bench bench-memory bench-budget bench-writes bench-batches bench-indexes bench-wide: PG_CONFIG :=
+demo psql test pg-suites lint bench bench-memory bench-budget bench-writes bench-batches bench-indexes bench-wide bench-online: PG_CONFIG :=
 endif
 
 BENCH_OPTIONS = $(if $(ROWS),--rows $(ROWS)) $(if $(SEED),--seed $(SEED)) $(if $(SCALE),--scale $(SCALE)) $(ARGS)
 SUITE_OPTIONS = $(if $(PG_SOURCE),--source '$(PG_SOURCE)') $(if $(SUITE),--suite $(SUITE)) \
 	$(if $(RECLASSIFY),--reclassify) $(ARGS) $(TESTS)
 
-.PHONY: help demo psql install test pg-suites lint bench bench-memory bench-budget bench-writes bench-batches bench-indexes bench-wide
+.PHONY: help demo psql install test pg-suites lint bench bench-memory bench-budget bench-writes bench-batches bench-indexes bench-wide bench-online
 # The targets share one installed copy of the extension.
 .NOTPARALLEL:
 
@@ -28,6 +28,7 @@ help:
 	@echo 'make bench-batches         only the batches of upserts of `make bench` [ROWS= SEED= ARGS=--help]'
 	@echo 'make bench-indexes         only the indexes and rollups of `make bench` [ROWS= SEED= ARGS=--help]'
 	@echo 'make bench-wide            measure store_row_column on 100 columns [ROWS= SEED= ARGS=--help]'
+	@echo 'make bench-online          measure schema changes under writing clients [ROWS= ARGS=--help]'
 	@echo 'With SKIP_INSTALL=1, pg-suites and the benchmarks use the doric that is already installed.'
 	@echo 'Tools and data live in ~/.cache/doric (for root, /var/cache/doric); DORIC_TOOLS moves them.'
 
@@ -53,6 +54,9 @@ bench-indexes:
 
 bench-wide:
 	@scripts/bench wide $(BENCH_OPTIONS)
+
+bench-online:
+	@scripts/bench online $(BENCH_OPTIONS)
 
 bench-memory:
 	@scripts/bench memory $(BENCH_OPTIONS)
