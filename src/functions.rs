@@ -109,7 +109,7 @@ fn check(table: pg_sys::Oid) -> TableIterator<'static, (name!(block, Option<i64>
         let mut add = |place: &str, faults: Vec<checker::Fault>| {
             rows.extend(faults.into_iter().map(|fault| (fault.block.map(i64::from), format!("{place}{}", fault.text))));
         };
-        let faults = checker::check(store, &definition.layout, unique_keys, &snapshot);
+        let faults = checker::check(store, &definition.layout, [definition.model.merges(), unique_keys], &snapshot);
         let indexes = if faults.is_empty() { crate::index::of_table(*part, Lock::Read) } else { Vec::new() };
         add(&place, faults);
         for index in indexes {

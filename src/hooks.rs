@@ -114,7 +114,13 @@ unsafe extern "C-unwind" fn utility(
                     *completion =
                         pg_sys::QueryCompletion { commandTag: pg_sys::CommandTag::CMDTAG_COPY, nprocessed: rows };
                 }),
-                None => ddl::process(statement, &mut run),
+                None if context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND => {
+                    ddl::process(statement, &mut run)
+                }
+                None => {
+                    crate::jobs::guard::check(statement);
+                    ddl::classes::report(statement, || ddl::process(statement, &mut run));
+                }
             };
             partial::Lists::announce(lists, || {
                 pending::run_statement(target.map_or(Statement::Utility, Statement::Copy), process)
@@ -130,6 +136,7 @@ unsafe extern "C-unwind" fn start(query: *mut pg_sys::QueryDesc, flags: i32) {
         unsafe {
             pending::flush_tables_of(&*(*query).plannedstmt);
             call_through!(earlier().start, pg_sys::standard_ExecutorStart, query, flags);
+            crate::jobs::guard::check_query(&*query);
             crate::copy::out::take_over(query);
             if (*query).operation != pg_sys::CmdType::CMD_SELECT || (*(*query).plannedstmt).hasModifyingCTE {
                 write::planning::take_over_execution(&*query);

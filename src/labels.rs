@@ -71,20 +71,19 @@ fn take(label: CString) {
 }
 
 fn open_loads() -> OpenRelation {
-    // SAFETY: catalog look-ups, which give an invalid OID for what does not exist.
-    let (table, is_ours) = unsafe {
-        let table = pg_sys::get_relname_relid(c"loads".as_ptr(), pg_sys::get_namespace_oid(c"doric".as_ptr(), true));
-        let extension = pg_sys::get_extension_oid(c"doric".as_ptr(), true);
-        let owner = pg_sys::getExtensionOfObject(pg_sys::RelationRelationId, table);
-        (table, owner == extension && owner != pg_sys::InvalidOid)
-    };
     let has_our_columns =
         |loads: &OpenRelation| loads.descriptor().columns().map(|column| column.data_type().oid).eq(COLUMN_TYPES);
-    is_ours.then(|| OpenRelation::open(table, Lock::Write)).filter(has_our_columns).unwrap_or_else(|| {
-        report(Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "load labels need version 0.3.0 of extension \"doric\"")
+    catalog::extension_table(c"loads")
+        .map(|table| OpenRelation::open(table, Lock::Write))
+        .filter(has_our_columns)
+        .unwrap_or_else(|| {
+            report(
+                Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "load labels need version 0.3.0 of extension \"doric\"",
+            )
             .hint("Run ALTER EXTENSION doric UPDATE in this database, or CREATE EXTENSION doric if it has none.")
             .raise()
-    })
+        })
 }
 
 /// It runs in the middle of a write, perhaps in parallel mode, where no statement may be started.
@@ -123,18 +122,10 @@ fn forget_loads(older_than: Interval, label_like: &[u8]) -> i64 {
                    OR (SELECT rolsuper FROM pg_roles WHERE oid = $3))
             RETURNING 1)
         SELECT count(*) FROM forgotten";
-    let (owner, mut caller, mut context) = (open_loads().class().relowner, pg_sys::InvalidOid, 0);
-    // SAFETY: the pattern is a text, in any encoding. The user and the settings are restored here, or by the abort.
-    unsafe {
-        let pattern = DatumWithOid::new(label_like, pg_sys::TEXTOID);
-        pg_sys::GetUserIdAndSecContext(&raw mut caller, &raw mut context);
-        let restrictions = pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_RESTRICTED_OPERATION;
-        pg_sys::SetUserIdAndSecContext(owner, context | restrictions as i32);
-        let settings = pg_sys::NewGUCNestLevel();
-        pg_sys::RestrictSearchPath();
-        let count = Spi::get_one_with_args(DELETE, &[older_than.into(), pattern, caller.into()]);
-        pg_sys::AtEOXact_GUC(false, settings);
-        pg_sys::SetUserIdAndSecContext(caller, context);
-        count.ok().flatten().expect("a count has one row")
-    }
+    let (owner, caller) = (open_loads().class().relowner, pg::current_user());
+    // SAFETY: the pattern is a text, in any encoding.
+    let pattern = unsafe { DatumWithOid::new(label_like, pg_sys::TEXTOID) };
+    let count =
+        pg::sql::as_role(owner, &[], || Spi::get_one_with_args(DELETE, &[older_than.into(), pattern, caller.into()]));
+    count.ok().flatten().expect("a count has one row")
 }

@@ -7,6 +7,7 @@ mod ddl;
 mod functions;
 mod hooks;
 mod index;
+mod jobs;
 mod labels;
 mod pg;
 mod plan;

@@ -1,11 +1,11 @@
 //! ALTER TABLE, and the other statements that rename or drop columns.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 
 use doric_options::{Name, Options, Settings};
 use pgrx::pg_sys::{self, AlterTableType, Oid};
 
+use super::classes::Verdict;
 use super::reloptions::{self, Target};
 use super::validate;
 use crate::pg::node::{self, Node};
@@ -132,17 +132,16 @@ impl Change {
         if let Some(before) = self.before.as_ref().filter(|before| before.model.merges()) {
             after.refuse_invented_sums(*table, before);
         }
-        // Tombstones speak of one key, in one order of sequence values.
-        let meaning = |of: &Definition| {
-            let number = |&at: &usize| of.columns[at].number;
-            let key = of.key.iter().map(number).collect::<BTreeSet<_>>();
-            (key, of.sequence.as_ref().map(number), of.deletion.as_ref().map(number))
-        };
         let before = self.before.as_deref();
-        let keeps_tombstones = before.is_some_and(|before| meaning(before) == meaning(&after));
+        let keeps_tombstones = before.is_some_and(|before| before.has_tombstones_of(&after));
+        // Rows that merge with nothing are right in any order, so compaction can sort them.
+        let is_rebuilt =
+            before.is_none_or(|own| !own.has_arrangement_of(&after) && (own.model.merges() || after.model.merges()));
+        Verdict::of(before, &after, was_rewritten || is_rebuilt, |column| self.recomputed.contains(&column.name))
+            .note();
         if was_rewritten {
             check_merged_rows(*table, &after);
-        } else if before.is_none_or(|before| !before.has_arrangement_of(&after)) {
+        } else if is_rebuilt {
             // SAFETY: the table is open. It raises an error if a query of this session is still reading it.
             unsafe { pg_sys::CheckTableNotInUse(table.raw(), c"ALTER TABLE".as_ptr()) };
             rebuild(*table);
@@ -152,10 +151,11 @@ impl Change {
             } else if before.tombstone_field().is_some() {
                 tombstones::delete_all(*table);
             }
-            if let Some(flag) = after.deletion.filter(|_| meaning(before).2 != meaning(&after).2) {
+            let flag = |of: &Definition| of.deletion.map(|at| of.columns[at].number);
+            if let Some(flag) = after.deletion.filter(|_| flag(before) != flag(&after)) {
                 check_delete_column(*table, &after, flag);
             }
-            if before.layout.buckets != after.layout.buckets {
+            if before.layout.buckets != after.layout.buckets || !before.has_arrangement_of(&after) {
                 crate::workers::look_at(*table);
             }
         }
@@ -206,6 +206,9 @@ pub fn table(statement: Node, run: &mut dyn FnMut(Node)) {
     // SAFETY: an ALTER TABLE names a table.
     let recurses = (changes_columns || changes_ours) && unsafe { (*alter.relation).inh };
     let tables = if recurses { catalog::with_descendants(oid, Lock::Exclusive) } else { vec![oid] };
+    if recurses {
+        super::widening::relabel(alter.cmds, &tables);
+    }
     let changes: Vec<Change> =
         tables.into_iter().filter_map(|table| Change::plan(table, table == oid, &commands)).collect();
 

@@ -1,10 +1,12 @@
 //! DDL on doric tables: carries doric's options past PostgreSQL, which would refuse them, and keeps them true.
 
 mod alter;
+pub mod classes;
 mod create;
 mod indexes;
 pub mod reloptions;
 mod validate;
+mod widening;
 
 use std::ptr::null_mut;
 

@@ -294,3 +294,16 @@ pub fn rows<T, R>(catalog: Oid, mut read: impl FnMut(&T) -> Option<R>) -> Vec<R>
     }
     rows
 }
+
+/// One of our extension's tables, if this database has it.
+pub fn extension_table(name: &std::ffi::CStr) -> Option<Oid> {
+    // SAFETY: catalog look-ups, which give an invalid OID for what does not exist.
+    unsafe {
+        let table = pg_sys::get_relname_relid(name.as_ptr(), pg_sys::get_namespace_oid(c"doric".as_ptr(), true));
+        let is_ours = |&table: &Oid| {
+            let owner = pg_sys::getExtensionOfObject(pg_sys::RelationRelationId, table);
+            owner != InvalidOid && owner == pg_sys::get_extension_oid(c"doric".as_ptr(), true)
+        };
+        Some(table).filter(|&table| table != InvalidOid).filter(is_ours)
+    }
+}

@@ -48,6 +48,18 @@ pub fn inform(level: u32, message: &str) {
     unsafe { pg_sys::ThrowErrorData(&mut pg_sys::ErrorData { elevel: level as i32, ..report }) };
 }
 
+pub fn notice(message: &str, detail: &str) {
+    let report = error_data(Code::ERRCODE_SUCCESSFUL_COMPLETION, message.as_bytes());
+    // SAFETY: a report whose strings are static or in the current memory context.
+    unsafe {
+        pg_sys::ThrowErrorData(&mut pg_sys::ErrorData {
+            elevel: pg_sys::NOTICE as i32,
+            detail: super::c_string(detail),
+            ..report
+        })
+    };
+}
+
 fn error_data(code: PgSqlErrorCode, message: &[u8]) -> pg_sys::ErrorData {
     pg_sys::ErrorData {
         elevel: pg_sys::PGERROR as i32,

@@ -6,6 +6,8 @@ use pgrx::pg_sys::{self, Oid};
 /// In the order in which they may be taken.
 #[derive(Debug, Clone, Copy)]
 pub enum Purpose {
+    /// Held by the transaction that makes a job, so that no two are made for one table.
+    Submission,
     /// Loads of more than one buffer into keyed tables queue here, so that they cannot deadlock with each other.
     BigLoad,
     Compaction,
@@ -27,6 +29,7 @@ pub struct TableLock {
 impl TableLock {
     pub fn exclusive(table: Oid, purpose: Purpose) -> Self {
         let number = match purpose {
+            Purpose::Submission => 9,
             Purpose::BigLoad => 1,
             Purpose::Compaction => 2,
             Purpose::Publishing => 3,
@@ -76,4 +79,30 @@ impl TableLock {
         self.release();
         result
     }
+}
+
+/// An advisory lock that no SQL function can name. Unlike others, it outlasts an abort.
+fn job_tag(id: i64) -> pg_sys::LOCKTAG {
+    pg_sys::LOCKTAG {
+        locktag_field1: super::current_database().to_u32(),
+        locktag_field2: (id >> 32) as u32,
+        locktag_field3: id as u32,
+        locktag_field4: 0xD0,
+        locktag_type: pg_sys::LockTagType::LOCKTAG_ADVISORY as u8,
+        locktag_lockmethodid: pg_sys::USER_LOCKMETHOD as u8,
+    }
+}
+
+/// Makes a job this process's, unless it is another's.
+pub fn claim_job(id: i64) -> bool {
+    // SAFETY: the tag is well formed.
+    unsafe {
+        pg_sys::LockAcquire(&job_tag(id), pg_sys::ExclusiveLock as i32, true, true)
+            != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+    }
+}
+
+pub fn release_job(id: i64) {
+    // SAFETY: the tag is well formed.
+    unsafe { pg_sys::LockRelease(&job_tag(id), pg_sys::ExclusiveLock as i32, true) };
 }

@@ -3,6 +3,7 @@
 //! Everything here runs on the backend thread, inside a transaction. A PostgreSQL error arrives as a panic, and the
 //! abort that follows releases pins, locks and relations; so no `Drop` here calls PostgreSQL while unwinding.
 
+pub mod attempt;
 pub mod catalog;
 pub mod collation;
 pub mod ctype;
@@ -16,6 +17,7 @@ pub mod node;
 pub mod relation;
 pub mod slot;
 pub mod snapshot;
+pub mod sql;
 pub mod transaction;
 pub mod version;
 pub mod zone;
@@ -104,4 +106,15 @@ pub fn current_database() -> pg_sys::Oid {
 pub fn now() -> i64 {
     // SAFETY: it only reads the clock.
     unsafe { pg_sys::GetCurrentTimestamp() }
+}
+
+/// Sleeps until woken, and then heeds a cancel.
+pub fn sleep(time: std::time::Duration) {
+    let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
+    // SAFETY: the latch is this process's.
+    unsafe {
+        pg_sys::WaitLatch(pg_sys::MyLatch, events as i32, time.as_millis() as _, pg_sys::PG_WAIT_EXTENSION);
+        pg_sys::ResetLatch(pg_sys::MyLatch);
+    }
+    check_for_interrupts();
 }

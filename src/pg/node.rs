@@ -40,7 +40,10 @@ tagged! {
 
 tagged! { ColumnRef = T_ColumnRef, ResTarget = T_ResTarget, SelectStmt = T_SelectStmt }
 
-tagged! { CoerceToDomain = T_CoerceToDomain, IndexAmRoutine = T_IndexAmRoutine }
+tagged! {
+    CallContext = T_CallContext, CoerceToDomain = T_CoerceToDomain, Constraint = T_Constraint, DropStmt = T_DropStmt,
+    IndexAmRoutine = T_IndexAmRoutine, PlannedStmt = T_PlannedStmt,
+}
 
 tagged! {
     ForeignScan = T_ForeignScan, IndexOnlyScan = T_IndexOnlyScan, SubPlanState = T_SubPlanState,

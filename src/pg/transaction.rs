@@ -49,10 +49,14 @@ pub fn widen(xid: TransactionId) -> u64 {
     next - u64::from((next as u32).wrapping_sub(xid.into_inner()))
 }
 
+/// The 32-bit form of an id, if that can still be compared with others.
+pub fn if_recent(full_xid: u64) -> Option<TransactionId> {
+    (next_full_xid().wrapping_sub(full_xid) < 1 << 31).then(|| TransactionId::from(full_xid as u32))
+}
+
 /// The 32-bit form of an id, if its transaction is ours or is running.
 pub fn if_unfinished(full_xid: u64) -> Option<TransactionId> {
-    let (xid, is_recent) = (TransactionId::from(full_xid as u32), next_full_xid().wrapping_sub(full_xid) < 1 << 31);
-    (is_recent && (is_own(xid) || is_running(xid))).then_some(xid)
+    if_recent(full_xid).filter(|&xid| is_own(xid) || is_running(xid))
 }
 
 /// Whether every snapshot, now and later, follows a transaction that has committed.
@@ -104,5 +108,19 @@ pub fn before(xid: TransactionId) -> TransactionId {
         pg_sys::MaxTransactionId
     } else {
         earlier
+    }
+}
+
+/// Runs `work` in a transaction of its own, in a background process.
+pub fn run<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: no transaction is open. After an error, the process aborts this one.
+    unsafe {
+        pg_sys::SetCurrentStatementStartTimestamp();
+        pg_sys::StartTransactionCommand();
+        pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+        let result = work();
+        pg_sys::PopActiveSnapshot();
+        pg_sys::CommitTransactionCommand();
+        result
     }
 }

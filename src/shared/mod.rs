@@ -5,7 +5,7 @@ pub mod claims;
 pub mod speculation;
 pub mod threads;
 
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use once_cell::sync::OnceCell;
 use pgrx::pg_sys::{self, LWLockMode, Oid};
@@ -24,6 +24,8 @@ struct Memory {
     /// Differs each time that the server starts.
     boot: AtomicU64,
     working_sessions: AtomicUsize,
+    /// False while a job may lack a worker.
+    jobs_have_workers: AtomicBool,
     counters: [AtomicU64; COUNTERS],
     tokens: speculation::Tokens,
     backlog: backlog::Board,
@@ -74,6 +76,15 @@ fn memory() -> &'static Memory {
 
 pub fn boot() -> u64 {
     memory().boot.load(SeqCst)
+}
+
+/// Has the launcher look for jobs in every database.
+pub fn call_for_job_sweep() {
+    memory().jobs_have_workers.store(false, SeqCst);
+}
+
+pub fn take_call_for_job_sweep() -> bool {
+    !memory().jobs_have_workers.swap(true, SeqCst)
 }
 
 /// Runs `work` under one of our lightweight locks. After an error, the abort releases it.

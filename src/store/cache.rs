@@ -28,6 +28,8 @@ pub struct Cached {
     pub statistics: RefCell<HashMap<Subject, Rc<Figures>>>,
     /// For a partitioned table, whether all its partitions were doric tables when that was first asked.
     pub has_doric_partitions: OnceCell<bool>,
+    /// The transaction in which it got its files from a job.
+    pub last_exchange: OnceCell<Option<u64>>,
 }
 
 thread_local! {

@@ -40,8 +40,8 @@ fn require(holds: bool, fault: &'static str) -> doric_columns::Result<()> {
     if holds { Ok(()) } else { Err(Error::Malformed(fault)) }
 }
 
-/// `unique_keys` says that no two live rows may have the same key in storage.
-pub fn check(store: Store, layout: &Layout, unique_keys: bool, snapshot: &Snapshot) -> Vec<Fault> {
+/// The segments of a table that `merges` are all in its order. `unique_keys` says that no two live rows may have the same key in storage.
+pub fn check(store: Store, layout: &Layout, [merges, unique_keys]: [bool; 2], snapshot: &Snapshot) -> Vec<Fault> {
     let (mut faults, mut segments, mut deltas) = (Vec::new(), Vec::new(), Vec::new());
     let directory = Directory::open(store, Lock::Read);
     directory.for_each(snapshot, |tuple| match tuple.parse() {
@@ -72,7 +72,7 @@ pub fn check(store: Store, layout: &Layout, unique_keys: bool, snapshot: &Snapsh
         let reader = Reader::new(&directory, snapshot);
         let is_open = |generation: &u64| reader.view.state.open_generations().any(|open| open == *generation);
         let outcome = require(deltas.iter().all(is_open), "a closed generation has an entry")
-            .and_then(|()| check_rows(&reader, layout, unique_keys, metapage.next_row_id));
+            .and_then(|()| check_rows(&reader, layout, [merges, unique_keys], metapage.next_row_id));
         faults.extend(outcome.err().map(|error| Fault::new(Location::Unknown, &error)));
     }
     faults
@@ -151,7 +151,12 @@ fn check_values(entry: &SegmentEntry, pages: SegmentPages) -> doric_columns::Res
     )
 }
 
-fn check_rows(reader: &Reader, layout: &Layout, unique_keys: bool, next_row_id: u64) -> doric_columns::Result<()> {
+fn check_rows(
+    reader: &Reader,
+    layout: &Layout,
+    [merges, unique_keys]: [bool; 2],
+    next_row_id: u64,
+) -> doric_columns::Result<()> {
     let (contents, mut ids) = (reader.contents(), roaring::RoaringTreemap::new());
     for (index, part) in contents.parts.iter().enumerate() {
         let own = contents.row_ids(index);
@@ -160,7 +165,7 @@ fn check_rows(reader: &Reader, layout: &Layout, unique_keys: bool, next_row_id: 
         require(live.iter().all(|&position| ids.insert(own[position as usize])), "two rows have the same id")?;
         match part.segment() {
             Some(entry) => require(
-                contents.store.header(entry).order == layout.order_ids(),
+                !merges || contents.store.header(entry).order == layout.order_ids(),
                 "a segment is not in the table's order",
             )?,
             None => {
@@ -172,7 +177,8 @@ fn check_rows(reader: &Reader, layout: &Layout, unique_keys: bool, next_row_id: 
         }
     }
     let fields = layout.order_fields();
-    let (keys_only, runs) = (Layout { order: (0..fields.len()).collect(), fields, ..layout.clone() }, contents.runs());
+    let (keys_only, runs) =
+        (Layout { order: (0..fields.len()).collect(), fields, ..layout.clone() }, contents.runs(layout));
     let mut previous: Option<Batch> = None;
     for batch in
         RunMerge::new(&keys_only, runs.iter().map(|parts| contents.read_run(parts, &keys_only, 1 << 20, usize::MAX)))

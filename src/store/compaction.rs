@@ -14,7 +14,7 @@ use doric_columns::{BLOCK_ROWS, Batch, Layout, segment};
 use foldhash::HashSet;
 use pgrx::pg_sys;
 
-use super::contents::{Collector, Contents, Source, StoredSegment};
+use super::contents::{Collector, Contents, StoredSegment};
 use super::merging::{GroupedRuns, Output};
 use super::reader::Reader;
 use super::{Directory, RunEnd, Stamp, Tuple, generation, random_id};
@@ -22,6 +22,9 @@ use crate::pg::error::serialization_failure;
 use crate::pg::locks::{Purpose, TableLock};
 use crate::pg::snapshot::Snapshot;
 use crate::pg::{self, transaction};
+
+/// What one step sorts.
+const SORTED_BYTES: u64 = 2 * segment::MAX_RAW_BYTES as u64;
 
 /// Nothing is written until the first change.
 pub struct Compaction<'a> {
@@ -139,7 +142,7 @@ impl<'a> Compaction<'a> {
         }
         // Without a key, rows stay in their order of arrival among the segments.
         let small: Vec<Vec<usize>> =
-            contents.runs().into_iter().filter(|run| contents.parts[run[0]].segment().is_none()).collect();
+            contents.runs(self.layout).into_iter().filter(|run| contents.parts[run[0]].segment().is_none()).collect();
         let is_sorted = !self.layout.keeps_arrival_order();
         for runs in small.chunk_by(|a, b| is_sorted || a[0] + 1 == b[0]).flat_map(|runs| runs.chunks(FAN_IN)) {
             contents.merge_runs(runs, &self.output());
@@ -167,10 +170,30 @@ impl<'a> Compaction<'a> {
         shapes
     }
 
+    /// Makes a run of some of the segments that are in an earlier key's order, if there are any. No other step may meet one.
+    fn sort_some(&mut self) -> bool {
+        let (store, view, order) = (self.directory().store, self.reader.view.clone(), self.layout.order_fields());
+        let (headers, mut bytes) = (view.segments.iter().map(|own| store.header(&own.entry)), 0);
+        let unsorted = headers.enumerate().filter(|own| !own.1.is_sorted_by(&order));
+        let chosen = unsorted
+            .take_while(|own| (bytes += own.1.raw_bytes, bytes <= SORTED_BYTES.max(own.1.raw_bytes)).1)
+            .take(FAN_IN);
+        let parts: Vec<usize> = chosen.map(|own| own.0).collect();
+        if !parts.is_empty() {
+            let contents = Collector::default().finish(store, &view).with_masks(&view, |at| parts.contains(&at));
+            contents.merge_runs(&Vec::from_iter(parts.iter().map(|&part| vec![part])), &self.output());
+            self.remove_parts(&contents, parts.iter().copied());
+        }
+        !parts.is_empty()
+    }
+
     /// Takes one bounded step towards fewer runs and deleted rows, and the table's buckets. Returns false if none is
     /// needed.
     pub fn merge_step(&mut self) -> bool {
         let (store, view) = (self.directory().store, self.reader.view.clone());
+        if self.sort_some() {
+            return true;
+        }
         let (shapes, is_sorted) = (self.shapes(), !self.layout.keeps_arrival_order());
         let raw_bytes = |segment: usize| store.header(&view.segments[segment].entry).raw_bytes;
         let Some(step) = policy::next_step(&shapes, &self.next.merges, is_sorted, raw_bytes) else { return false };
@@ -215,7 +238,7 @@ impl<'a> Compaction<'a> {
 
     fn advance_merge(&mut self, contents: &Contents, merge: usize) {
         let Merge { run, sources } = self.next.merges[merge].clone();
-        let mut runs = contents.runs();
+        let mut runs = contents.runs(self.layout);
         runs.retain(|parts| sources.contains(&contents.parts[parts[0]].place().0));
         let written = contents.parts.iter().map(|part| part.place()).filter(|place| place.0 == run);
         let end = RunEnd { run, next_ordinal: written.map(|place| place.1 + 1).max().unwrap_or(0) };
@@ -252,10 +275,10 @@ impl<'a> Compaction<'a> {
     /// One pass towards a single run with no deleted rows. Returns whether another is needed.
     fn merge_all(&mut self) -> bool {
         let contents = self.reader.contents();
-        let is_whole =
-            |part: &super::contents::StoredPart| matches!(part.source, Source::Segment(_)) && part.deleted.is_none();
-        let runs = contents.runs();
-        if runs.len() <= 1 && contents.parts.iter().all(is_whole) {
+        let order = self.layout.order_fields();
+        let is_whole = |part: usize| contents.is_sorted(part, &order) && contents.parts[part].deleted.is_none();
+        let runs = contents.runs(self.layout);
+        if runs.len() <= 1 && (0..contents.parts.len()).all(is_whole) {
             self.fold();
         } else {
             let contents = self.take_all();
@@ -364,13 +387,17 @@ pub fn compact(directory: &Directory, layout: &Arc<Layout>) {
         compaction.finish();
         needs_more
     };
-    if layout.buckets.is_none() {
-        while pass(&|compaction| compaction.merge_all()) {}
-    } else {
+    let is_unsorted = |entry: &Arc<_>| !directory.store.header(entry).is_sorted_by(&layout.order_fields());
+    if layout.buckets.is_some() || Reader::new(directory, &snapshot).segments().iter().any(is_unsorted) {
         pass(&|compaction| {
             compaction.fold();
             true
         });
+        while pass(&|compaction| compaction.sort_some()) {}
+    }
+    if layout.buckets.is_none() {
+        while pass(&|compaction| compaction.merge_all()) {}
+    } else {
         while pass(&|compaction| compaction.merge_buckets()) {}
     }
 }

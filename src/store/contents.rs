@@ -9,7 +9,7 @@ use doric_columns::small_run::{self, SmallRun, SmallRuns};
 use doric_columns::{Batch, Error, Field, Part, PartReader, Rows, Vector, simd};
 use doric_exec::{FewRows, Outline, Table};
 use foldhash::HashMap;
-use pgrx::pg_sys::{ItemPointerData, TransactionId};
+use pgrx::pg_sys::{ItemPointerData, Oid, TransactionId};
 
 use super::pages::Returns;
 use super::reader::Reader;
@@ -25,6 +25,10 @@ const SMALL_PART_BYTES: usize = 2 << 20;
 const COPIED_BYTES: usize = 4 << 20;
 /// Fewer ids than this are looked for one by one in a segment, instead of reading all of its ids.
 const FEW_IDS: usize = 8;
+
+type ChosenParts = (Oid, Vec<(usize, Arc<Mask>)>);
+
+thread_local!(static ONLY: RefCell<Option<ChosenParts>> = const { RefCell::new(None) });
 
 /// A small run. Unless its content was copied, it is read again from its tuple when its rows are needed.
 #[derive(Debug, Clone, Copy)]
@@ -207,7 +211,29 @@ impl Contents {
     pub fn for_query(store: Store, snapshot: &Snapshot) -> Self {
         // SAFETY: the table is open and the snapshot valid.
         unsafe { crate::pg::version::PredicateLockRelation(store.table.raw(), snapshot.raw()) };
-        Self::load(store, snapshot)
+        let mut contents = Self::load(store, snapshot);
+        if let Some((_, parts)) = ONLY.with_borrow(|only| only.clone().filter(|own| own.0 == store.table.oid())) {
+            let narrowed = |(at, left_out): (usize, Arc<Mask>)| StoredPart {
+                deleted: Some(left_out),
+                ..contents.parts[at].clone()
+            };
+            contents.parts = parts.into_iter().map(narrowed).collect();
+        }
+        contents
+    }
+
+    /// Runs `work`, whose queries see only some parts of a table, each without the given rows. They must have the snapshot
+    /// in which those were chosen.
+    pub fn with_only<R>(table: Oid, parts: Vec<(usize, Arc<Mask>)>, work: impl FnOnce() -> R) -> R {
+        struct Leave;
+        impl Drop for Leave {
+            fn drop(&mut self) {
+                ONLY.take();
+            }
+        }
+        ONLY.set(Some((table, parts)));
+        let _leave = Leave;
+        work()
     }
 
     /// Adds the deletions that compaction has folded, for the parts that will be read.
@@ -316,6 +342,12 @@ impl Contents {
                 ids.into_iter().map(i64::cast_unsigned).collect()
             }
         }
+    }
+
+    /// The ids of a few of a segment's rows.
+    pub fn ids_at(&self, part: usize, positions: &[u32]) -> Vec<u64> {
+        let read = |entry| self.store.read_few(entry, &[], |reader| reader.row_ids(&Rows::Listed(positions)));
+        self.parts[part].segment().map(read).unwrap_or_default().into_iter().map(i64::cast_unsigned).collect()
     }
 
     /// The given rows of a part, with their ids as one more column.

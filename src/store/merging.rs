@@ -5,7 +5,7 @@ use std::sync::Arc;
 use doric_columns::buckets::{Group, SPLIT_ROWS};
 use doric_columns::run_merge::{Run, RunMerge};
 use doric_columns::segment::{MAX_RAW_BYTES, MAX_ROWS};
-use doric_columns::{Batch, Layout, Vector, key};
+use doric_columns::{Batch, Field, Layout, Vector, key};
 use doric_exec::encode::EncodeJob;
 
 use super::contents::Contents;
@@ -34,10 +34,16 @@ pub(super) struct Output<'a> {
 }
 
 impl Contents {
-    /// The parts of each sorted run. Each part of small runs counts as a run, to be sorted when it is read.
-    pub fn runs(&self) -> Vec<Vec<usize>> {
-        let parts: Vec<usize> = (0..self.parts.len()).collect();
-        let run_of = |part: usize| self.parts[part].segment().map(|entry| entry.run);
+    /// Whether a part is a segment in the order of some fields.
+    pub(super) fn is_sorted(&self, part: usize, order: &[Field]) -> bool {
+        self.parts[part].segment().is_some_and(|entry| self.store.header(entry).is_sorted_by(order))
+    }
+
+    /// The parts of each sorted run. Any other part counts as a run, to be sorted when it is read.
+    pub fn runs(&self, layout: &Layout) -> Vec<Vec<usize>> {
+        let (parts, order): (Vec<usize>, _) = ((0..self.parts.len()).collect(), layout.order_fields());
+        let run_of =
+            |part: usize| self.parts[part].segment().filter(|_| self.is_sorted(part, &order)).map(|entry| entry.run);
         parts.chunk_by(|&a, &b| run_of(a).is_some() && run_of(a) == run_of(b)).map(<[usize]>::to_vec).collect()
     }
 
@@ -46,7 +52,8 @@ impl Contents {
     pub(super) fn read_run<'a>(&'a self, parts: &'a [usize], layout: &'a Layout, bytes: usize, rows: usize) -> Run<'a> {
         Box::new(parts.iter().flat_map(move |&part| {
             let live = self.parts[part].live_positions();
-            let header = self.parts[part].segment().map(|entry| self.store.header(entry));
+            let is_sorted = self.is_sorted(part, &layout.order_fields());
+            let header = self.parts[part].segment().filter(|_| is_sorted).map(|entry| self.store.header(entry));
             let slices = header
                 .as_ref()
                 .map_or(1, |header| (header.raw_bytes as usize).div_ceil(bytes).max(live.len().div_ceil(rows)));
@@ -58,7 +65,7 @@ impl Contents {
                     positions.iter().map(|&at| (part as i64) << 32 | i64::from(at)).collect(),
                     None,
                 ));
-                if header.is_none() {
+                if !is_sorted {
                     batch = batch.take(&key::sort_order(&layout.keys(&batch), batch.rows));
                 }
                 batch
@@ -74,7 +81,10 @@ impl Contents {
     /// Writes the live rows of `runs` as one run for each of `groups`. A single one takes the first run's number.
     pub(super) fn deal_runs(&self, runs: &[Vec<usize>], groups: &[Group], output: &Output) {
         let (budget, layout, is_dealt) = (settings::load_buffer(), output.layout, groups.len() > 1);
-        let first_run = match is_dealt {
+        // What is left of a run in another order keeps its number.
+        let is_resorted =
+            self.parts[runs[0][0]].segment().is_some() && !self.is_sorted(runs[0][0], &layout.order_fields());
+        let first_run = match is_dealt || is_resorted {
             true => output.directory.store.take_row_ids(groups.len() as u64),
             false => self.parts[runs[0][0]].place().0,
         };
@@ -121,7 +131,7 @@ impl Contents {
     pub(super) fn runs_by_group(&self, layout: &Layout) -> GroupedRuns {
         let groups = layout.all_buckets().divide(self.live_rows() as u64);
         let (mut inside, mut strays) = (vec![Vec::new(); groups.len()], Vec::new());
-        for run in self.runs() {
+        for run in self.runs(layout) {
             let entries: Option<Vec<_>> = run.iter().map(|&part| self.parts[part].segment()).collect();
             let own = entries.map_or(layout.all_buckets(), |entries| {
                 layout.group_of(entries.into_iter().map(|entry| self.store.header(entry)))

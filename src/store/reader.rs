@@ -63,6 +63,7 @@ pub(super) fn row_by_id(tuple: &Tuple, id: u64) -> Option<Row> {
 
 impl<'a> Reader<'a> {
     pub fn new(directory: &'a Directory, snapshot: &'a Snapshot) -> Self {
+        (!snapshot.is_ours()).then(|| crate::jobs::guard::require_recent(directory.store.table, snapshot));
         let (table, view, latest) = (directory.store.table, directory.view(snapshot), directory.latest());
         // SAFETY: the table is open and the snapshot valid.
         let reports_conflicts = transaction::is_serializable()

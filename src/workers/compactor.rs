@@ -34,7 +34,7 @@ enum Obstacle {
 
 /// Runs `work` in a transaction of its own, as the table's owner.
 fn with_table<R>(oid: Oid, work: impl FnOnce(Store) -> Result<R, Obstacle>) -> Result<R, Obstacle> {
-    process::in_transaction(|| {
+    transaction::run(|| {
         if !pg::catalog::is_doric(oid) {
             return Err(Obstacle::Gone);
         }
@@ -140,7 +140,7 @@ fn finish(table: Oid) {
 }
 
 fn doric_tables() -> Vec<Oid> {
-    process::in_transaction(|| {
+    transaction::run(|| {
         // SAFETY: a catalog look-up.
         let method = unsafe { pg_sys::get_table_am_oid(c"doric".as_ptr(), true) };
         let is_stored = |row: &pg_sys::FormData_pg_class| {
@@ -165,16 +165,7 @@ extern "C-unwind" fn doric_compactor(database: pg_sys::Datum) {
         };
         process::give_up_at_exit();
         process::connect((database.value() as u32).into());
-        let settings = [
-            (c"default_transaction_isolation", c"read committed"),
-            (c"default_transaction_read_only", c"off"),
-            (c"transaction_timeout", c"0"),
-            (c"lock_timeout", c"0"),
-            // Whatever comes to depend on a compaction is later in the WAL.
-            (c"synchronous_commit", c"off"),
-            (c"doric.threads", c"1"),
-        ];
-        settings.into_iter().for_each(|(name, value)| process::set(name, value));
+        process::set_for_upkeep();
         let mut unswept = if sweeps { doric_tables() } else { Vec::new() };
         // A table that always fails must not hide the same others from every sweep.
         fastrand::shuffle(&mut unswept);

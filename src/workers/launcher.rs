@@ -16,6 +16,8 @@ const OVERDUE: i64 = 2_000_000;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 /// The least time between two workers for one database, in case they fail at once.
 const RESTART_INTERVAL: Duration = Duration::from_secs(2);
+/// Each visit to a database that may have a job without a worker takes a process for a moment.
+const JOB_SWEEPS_PER_TICK: usize = 3;
 const TICK: Duration = Duration::from_millis(500);
 
 struct Worker {
@@ -56,12 +58,13 @@ fn databases() -> Vec<(Oid, bool)> {
     let read = |row: &pg_sys::FormData_pg_database| {
         (row.datconnlimit != pg_sys::DATCONNLIMIT_INVALID_DB).then_some((row.oid, row.datallowconn))
     };
-    process::in_transaction(|| crate::pg::catalog::rows(pg_sys::DatabaseRelationId, read))
+    pg::transaction::run(|| crate::pg::catalog::rows(pg_sys::DatabaseRelationId, read))
 }
 
 fn run() -> ! {
     let (mut workers, mut unswept, mut last_sweep) = (Vec::<Worker>::new(), Vec::new(), None::<Instant>);
     let mut started = foldhash::HashMap::<Oid, Instant>::default();
+    let (mut with_jobs, mut last_job_sweep) = (Vec::new(), Instant::now());
     loop {
         workers.retain(|worker| !worker.has_stopped());
         let sweeps = last_sweep.is_none_or(|last| last.elapsed() >= SWEEP_INTERVAL);
@@ -102,6 +105,12 @@ fn run() -> ! {
                 unswept.pop();
                 workers.push(worker);
             }
+        }
+        if crate::shared::take_call_for_job_sweep() || last_job_sweep.elapsed() >= SWEEP_INTERVAL {
+            (with_jobs, last_job_sweep) = (self::databases(), Instant::now());
+        }
+        for _ in 0..JOB_SWEEPS_PER_TICK {
+            with_jobs.pop_if(|own| !own.1 || crate::jobs::worker::start(own.0, pg_sys::InvalidTransactionId));
         }
         process::pause(TICK);
     }

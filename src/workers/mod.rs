@@ -3,7 +3,7 @@
 
 mod compactor;
 mod launcher;
-mod process;
+pub mod process;
 mod upkeep;
 
 use std::cell::RefCell;

@@ -56,29 +56,27 @@ pub fn set(name: &CStr, value: &CStr) {
 
 /// Sleeps until woken, and takes up changed settings.
 pub fn pause(time: Duration) {
-    let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
-    // SAFETY: the latch is this process's, and no transaction is open.
+    pg::sleep(time);
+    // SAFETY: no transaction is open.
     unsafe {
-        pg_sys::WaitLatch(pg_sys::MyLatch, events as c_int, time.as_millis() as _, pg_sys::PG_WAIT_EXTENSION);
-        pg_sys::ResetLatch(pg_sys::MyLatch);
-        pg::check_for_interrupts();
         if (&raw mut pg_sys::ConfigReloadPending).replace(0) != 0 {
             pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP);
         }
     }
 }
 
-pub fn in_transaction<R>(work: impl FnOnce() -> R) -> R {
-    // SAFETY: no transaction is open. After an error, the process aborts this one and exits.
-    unsafe {
-        pg_sys::SetCurrentStatementStartTimestamp();
-        pg_sys::StartTransactionCommand();
-        pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-        let result = work();
-        pg_sys::PopActiveSnapshot();
-        pg_sys::CommitTransactionCommand();
-        result
-    }
+/// Overrides the settings that would get in the way of work that nobody is waiting for.
+pub fn set_for_upkeep() {
+    let settings = [
+        (c"default_transaction_isolation", c"read committed"),
+        (c"default_transaction_read_only", c"off"),
+        (c"transaction_timeout", c"0"),
+        (c"lock_timeout", c"0"),
+        // Whatever comes to depend on the work is later in the WAL.
+        (c"synchronous_commit", c"off"),
+        (c"doric.threads", c"1"),
+    ];
+    settings.into_iter().for_each(|(name, value)| set(name, value));
 }
 
 /// Makes sure that this process's tables go back to the others if it dies.

@@ -1,6 +1,7 @@
 //! A table's options, resolved against its columns.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -100,6 +101,27 @@ impl StoredColumn {
         if self.data_type.base().operators().compare_function == InvalidOid {
             self.unsuitable(role, "can be sorted");
         }
+    }
+
+    /// Whether stored values of this column are the same values of another.
+    pub fn means_the_same_as(&self, after: &Self) -> bool {
+        let family = |of: &StoredColumn| match of.data_type.oid {
+            pg_sys::INT2OID | pg_sys::INT4OID | pg_sys::INT8OID => pg_sys::INT8OID,
+            pg_sys::VARCHAROID => pg_sys::TEXTOID,
+            other => other,
+        };
+        let (old, new) = (self.data_type, after.data_type);
+        let scale = |of: Type| of.precision_and_scale().map(|own| own.1);
+        // A longer `char` has more padding, and an interval's modifier is no number.
+        let only_grows = (0..new.modifier).contains(&old.modifier)
+            && scale(old) == scale(new)
+            && ![pg_sys::BPCHAROID, pg_sys::BITOID, pg_sys::INTERVALOID].contains(&new.oid);
+        let is_as_wide =
+            old.storage().0 <= new.storage().0 && (new.modifier < 0 || new.modifier == old.modifier || only_grows);
+        family(self) == family(after)
+            && self.codec.kind == after.codec.kind
+            && old.collation == new.collation
+            && is_as_wide
     }
 
     pub(super) fn needs_hash(&self) -> bool {
@@ -348,6 +370,19 @@ impl Definition {
                 .raise();
             }
         }
+    }
+
+    /// Whether its tombstones speak of the same key as another's, in the same order of sequence values.
+    pub fn has_tombstones_of(&self, other: &Self) -> bool {
+        let meaning = |of: &Self| {
+            let number = |&at: &usize| of.columns[at].number;
+            (
+                of.key.iter().map(number).collect::<BTreeSet<_>>(),
+                of.sequence.as_ref().map(number),
+                of.deletion.as_ref().map(number),
+            )
+        };
+        meaning(self) == meaning(other)
     }
 
     /// Whether rows stored under `self` are sorted and merged as `other` needs them.

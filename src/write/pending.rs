@@ -110,7 +110,7 @@ pub fn writer(table: Relation, command: CommandId) -> Shared {
     if !writers_of(key.0).iter().all(flush) {
         unsupported(format!("writing to table \"{}\" from one of its own constraints is", table.name())).raise();
     }
-    let is_rewrite = table.owner_oid() != table.oid() && crate::ddl::is_altering();
+    let is_rewrite = (table.owner_oid() != table.oid() && crate::ddl::is_altering()) || crate::jobs::is_working();
     let purpose = if is_rewrite { Purpose::Rearrange } else { Purpose::Load };
     let writer = Rc::new(RefCell::new(Writer::new(table, command, purpose)));
     WRITERS.with_borrow_mut(|writers| writers.insert(key, writer.clone()));

@@ -14,7 +14,6 @@ use super::constraints::Constraints;
 use super::definition::{Definition, StoredColumn};
 use super::keyed::Purpose;
 use super::writer::Writer;
-use crate::pg::catalog::Type;
 use crate::pg::evaluator::Executor;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::slot::Slot;
@@ -154,27 +153,6 @@ pub struct Saved {
     batches: Vec<Batch>,
 }
 
-/// Whether stored values of one column are the same values of another.
-fn means_the_same(before: &StoredColumn, after: &StoredColumn) -> bool {
-    let family = |of: &StoredColumn| match of.data_type.oid {
-        pg_sys::INT2OID | pg_sys::INT4OID | pg_sys::INT8OID => pg_sys::INT8OID,
-        pg_sys::VARCHAROID => pg_sys::TEXTOID,
-        other => other,
-    };
-    let (old, new) = (before.data_type, after.data_type);
-    let scale = |of: Type| of.precision_and_scale().map(|own| own.1);
-    // A longer `char` has more padding, and an interval's modifier is no number.
-    let only_grows = (0..new.modifier).contains(&old.modifier)
-        && scale(old) == scale(new)
-        && ![pg_sys::BPCHAROID, pg_sys::BITOID, pg_sys::INTERVALOID].contains(&new.oid);
-    let is_as_wide =
-        old.storage().0 <= new.storage().0 && (new.modifier < 0 || new.modifier == old.modifier || only_grows);
-    family(before) == family(after)
-        && before.codec.kind == after.codec.kind
-        && old.collation == new.collation
-        && is_as_wide
-}
-
 impl Saved {
     pub fn of(table: Relation, definition: &Definition) -> Option<Self> {
         let oldest = definition.oldest_tombstone()?;
@@ -197,7 +175,7 @@ impl Saved {
         let definition = writer.definition.clone();
         let source = |(at, column): (usize, &StoredColumn)| {
             let is_same =
-                |own: &StoredColumn| own.number == column.number && means_the_same(own, column) && !recomputed(own);
+                |own: &StoredColumn| own.number == column.number && own.means_the_same_as(column) && !recomputed(own);
             let source = self.columns.iter().position(is_same).filter(|_| definition.is_kept_in_tombstones(at));
             (source.is_some() || !definition.defines_tombstones(at)).then_some(source)
         };

@@ -92,6 +92,13 @@ impl Header {
         self.column_index(id).map(|index| &self.columns[index])
     }
 
+    /// Whether its rows are in the order of some fields. A duplicate table's key can have changed since it was written.
+    pub fn is_sorted_by(&self, fields: &[Field]) -> bool {
+        // A column that it lacks has one value.
+        let (mut order, mut stored) = (self.order.iter(), fields.iter().filter(|own| self.column(own.id).is_some()));
+        stored.all(|field| order.next() == Some(&field.id) && self.summarized(field).is_some())
+    }
+
     pub fn has_tombstones(&self) -> bool {
         self.columns.last().is_some_and(|last| last.id == ColumnId::TOMBSTONE && !last.chunk.is_empty())
     }

@@ -1,0 +1,120 @@
+//! The end of a job: the last changes, and the exchange of files, under the table's exclusive lock.
+
+use pgrx::pg_sys::{self, Oid};
+
+use super::copy::Copier;
+use super::record::Job;
+use super::shadow::{self, ORIGIN};
+use super::statement::Statement;
+use super::{feed, files, keys, partitioning};
+use crate::pg::attempt::{Failure, in_subtransaction};
+use crate::pg::error::{Code, report};
+use crate::pg::relation::{Lock, OpenRelation};
+use crate::pg::sql::{self, as_system};
+use crate::pg::{self, catalog};
+use crate::store::compaction;
+use crate::write::definition::Definition;
+use crate::write::tombstones;
+
+/// Whoever comes for a lock after us waits behind us, so this is what they can lose to a cut-over that gives way.
+const PATIENCE: &str = "25ms";
+/// The most changes that are applied under the lock.
+pub const LAST_CHANGES: u64 = 1000;
+
+/// Runs `work`, which may wait for a lock only briefly, in a subtransaction. `None` if it has given way.
+pub fn if_free<R>(work: impl FnOnce() -> R, keeps: impl FnOnce(&R) -> bool) -> Option<R> {
+    let impatient = || sql::as_role(pg::current_user(), &[("lock_timeout", PATIENCE)], work);
+    in_subtransaction(impatient, keeps)
+        .map_or_else(|failure: Failure| if failure.is_contention() { None } else { failure.raise() }, Some)
+}
+
+fn lock(table: Oid, lock: Lock) {
+    // SAFETY: a plain lock.
+    unsafe { pg_sys::LockRelationOid(table, lock as i32) };
+    catalog::with_descendants(table, lock);
+}
+
+/// Raises an error if the table is no longer what its shadow was made for.
+pub fn require_unchanged(job: &Job) {
+    let Some(table) = OpenRelation::try_open(job.table, Lock::Read) else {
+        report(Code::ERRCODE_UNDEFINED_TABLE, "the table has been dropped").raise()
+    };
+    if job.read("fingerprint").map(|row| row.get(0)) != Some(shadow::fingerprint(job.table)) {
+        let message = format!("the definition of table \"{}\" has changed since the job began", table.name());
+        report(Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message).raise();
+    }
+}
+
+/// A plain ALTER TABLE keeps them under the same conditions. Each goes to the partition that has its name.
+fn carry_tombstones(job: &Job, pairs: &[(Oid, Oid)]) {
+    let retyped = Statement::parse(&job.statement).retyped();
+    for &(table, shadow) in pairs {
+        let (table, shadow) = (OpenRelation::open(table, Lock::Held), OpenRelation::open(shadow, Lock::Held));
+        let Some(before) = Definition::if_keyed(*table).filter(|own| own.has_tombstones_of(&Definition::of(*shadow)))
+        else {
+            continue;
+        };
+        let is_recomputed =
+            |name: &doric_options::Name| retyped.iter().any(|own| own.0 == name.to_string() && own.1.is_some());
+        tombstones::Saved::of(*table, &before)
+            .map(|saved| saved.restore(*shadow, |column| is_recomputed(&column.name)));
+    }
+}
+
+/// Everything is exclusively locked, and the shadow has the table's rows.
+fn replace(job: &Job, shadow: Oid) {
+    let (sources, twins) = (shadow::leaves(job.table), shadow::leaves(shadow));
+    feed::stop_logging(job);
+    job.run(&format!("ALTER TABLE {} DROP COLUMN {ORIGIN}", shadow::name_of(shadow)), &[]);
+    if !job.repartitions {
+        job.as_submitter(|| carry_tombstones(job, &Vec::from_iter(sources.iter().copied().zip(twins.iter().copied()))));
+    }
+    keys::without(job, || {
+        match job.repartitions {
+            true => partitioning::take_key(job, shadow),
+            false => sources.iter().copied().for_each(files::empty),
+        }
+        job.as_submitter(|| Statement::parse(&job.statement).run_on(job.table, false));
+        job.repartitions.then(|| partitioning::create_partitions(job, shadow, job.table, false));
+    });
+    let tables = shadow::leaves(job.table);
+    assert_eq!(tables.len(), twins.len(), "a table has as many partitions as its shadow");
+    tables.iter().zip(twins).for_each(|(&table, twin)| files::exchange(table, twin));
+    // A new column's sequence has numbered the shadow's rows.
+    let sequences = "
+        SELECT setval(pg_get_serial_sequence($1::oid::regclass::text, attname), last) FROM pg_attribute,
+            pg_sequence_last_value(pg_get_serial_sequence($2::oid::regclass::text, CASE WHEN NOT attisdropped THEN attname END)) last
+        WHERE attrelid = $2::oid AND attnum > 0 AND last IS NOT NULL";
+    as_system(sequences, &[&job.table.to_u32(), &shadow.to_u32()]);
+    tables.into_iter().for_each(|table| crate::workers::look_at(*OpenRelation::open(table, Lock::Held)));
+}
+
+/// Goes through a cut-over and undoes it, which raises whatever error that would. Returns false if others were in the way.
+pub fn rehearse(job: &Job, shadow: Oid) -> bool {
+    let work = || {
+        [shadow, job.table].into_iter().for_each(|table| lock(table, Lock::Exclusive));
+        replace(job, shadow);
+    };
+    if_free(work, |()| false).is_some()
+}
+
+/// Returns false if the backlog was too long, or others were in the way.
+pub fn attempt(job: &Job, copier: &mut Copier) -> bool {
+    // These wait for vacuuming and compaction, and keep no reader or writer waiting meanwhile.
+    lock(job.table, Lock::Maintenance);
+    let stored = copier.sources.iter().copied().chain(shadow::leaves(copier.shadow));
+    stored.for_each(|table| _ = compaction::lock(table, true));
+    lock(copier.shadow, Lock::Exclusive);
+    let is_short = |changes: &feed::Changes| changes.is_complete && changes.backlog <= LAST_CHANGES;
+    for _ in 0..3 {
+        let Some((changes, _)) = copier.step(100 * LAST_CHANGES, |_| true) else { return false };
+        copier.acknowledge(changes);
+    }
+    let work = || {
+        lock(job.table, Lock::Exclusive);
+        require_unchanged(job);
+        let is_equal = copier.is_following() && copier.step(LAST_CHANGES, is_short).is_some();
+        is_equal.then(|| replace(job, copier.shadow)).is_some()
+    };
+    if_free(work, |&is_done| is_done) == Some(true)
+}

@@ -1,0 +1,315 @@
+//! Which rows of a table a copy lacks, and which it has that are gone. Rows go by number, and a changed row is a new one.
+//!
+//! A doric table's row ids are those of immutable rows, so the feed is the difference between its live ids and the
+//! copy's. That costs writers nothing, and needs no state that a crash could lose. A heap table reuses its TIDs, so a
+//! trigger logs those that change, and each is copied again.
+
+use std::sync::Arc;
+
+use doric_columns::mask::Mask;
+use foldhash::HashMap;
+use pgrx::pg_extern;
+use pgrx::pg_sys::{self, Oid};
+use roaring::RoaringTreemap;
+
+use super::record::Job;
+use super::shadow;
+use crate::pg::error::{Code, report};
+use crate::pg::relation::{Lock, OpenRelation};
+use crate::pg::snapshot::Snapshot;
+use crate::pg::sql::{self, as_system};
+use crate::store::Store;
+use crate::store::contents::Contents;
+use crate::store::tid::{id_of, tid_of};
+
+/// A row's number has its table's place among the job's above this many bits of its id.
+const ID_BITS: u32 = 44;
+const TRIGGER: &str = "doric_job";
+/// What is assumed of a heap table that has never been analyzed.
+const ROWS_PER_BLOCK: f64 = 100.0;
+
+/// Some rows of one table.
+pub struct Selection {
+    pub table: Oid,
+    /// What is added to their ids to give their numbers.
+    pub offset: u64,
+    pub rows: Rows,
+}
+
+pub enum Rows {
+    /// By part, with a bit for each of its rows that is left out.
+    Parts(Vec<(usize, Arc<Mask>)>, u64),
+    /// A condition on `ctid`, and the value of its `$1`.
+    Where(&'static str, String),
+}
+
+/// What brings a copy closer to one snapshot. All that has ended must go first: a key may have moved to a new row.
+#[derive(Default)]
+pub struct Changes {
+    pub ended: Vec<u64>,
+    pub begun: Vec<Selection>,
+    /// Whether rows from before the job are still to come, and whether any at all are.
+    pub is_copying: bool,
+    pub is_complete: bool,
+    /// The rows that have changed since the job began and were not yet in the copy.
+    pub backlog: u64,
+    pub rows_done: u64,
+    pub rows_total: u64,
+    /// By table, the ids in `begun`.
+    taken: Vec<RoaringTreemap>,
+}
+
+/// A segment as it was last seen.
+struct Seen {
+    live: RoaringTreemap,
+    deleted: Option<Arc<Mask>>,
+    may_be_missing: bool,
+}
+
+/// Follows one doric table.
+#[derive(Default)]
+pub struct Tracker {
+    table: Oid,
+    segments: HashMap<u64, Seen>,
+    in_small_runs: RoaringTreemap,
+    copied: RoaringTreemap,
+    /// Live and not copied, and the reverse.
+    missing: RoaringTreemap,
+    stale: RoaringTreemap,
+    /// The rows from this id on are younger than the feed.
+    first_new: Option<u64>,
+}
+
+pub enum Feed {
+    Ids(Vec<Tracker>),
+    Log(Oid),
+}
+
+fn set_of(ids: &[u64], positions: impl IntoIterator<Item = usize>) -> RoaringTreemap {
+    let mut chosen: Vec<u64> = positions.into_iter().map(|at| ids[at]).collect();
+    chosen.sort_unstable();
+    chosen.into_iter().collect()
+}
+
+impl Tracker {
+    /// Reads only the segments that are new, or have lost rows.
+    fn observe(&mut self, contents: &Contents) {
+        let (mut earlier, mut gone) = (std::mem::take(&mut self.segments), std::mem::take(&mut self.in_small_runs));
+        let mut came = RoaringTreemap::new();
+        for (at, part) in contents.parts.iter().enumerate() {
+            let live = || set_of(&contents.row_ids(at), part.live_positions().into_iter().map(|row| row as usize));
+            let Some(segment) = part.segment().map(|entry| entry.address.id) else {
+                self.in_small_runs |= live();
+                continue;
+            };
+            let seen = match (earlier.remove(&segment), &part.deleted) {
+                (None, _) => Seen {
+                    live: Some(live()).inspect(|own| came |= own).unwrap_or_default(),
+                    deleted: None,
+                    may_be_missing: true,
+                },
+                (Some(mut seen), Some(deleted))
+                    if seen.deleted.as_ref().is_none_or(|own| own.as_raw_slice() != deleted.as_raw_slice()) =>
+                {
+                    let mut newly = deleted.as_raw_slice().to_vec();
+                    seen.deleted.iter().for_each(|own| {
+                        doric_columns::simd::update(&mut newly, own.as_raw_slice(), |new, old| new & !old)
+                    });
+                    let mut positions = doric_columns::mask::positions_in(&newly);
+                    positions.retain(|&row| (row as usize) < part.rows);
+                    let ids = contents.ids_at(at, &positions);
+                    let ended = set_of(&ids, 0..ids.len());
+                    ended.iter().for_each(|id| _ = seen.live.remove(id));
+                    gone |= ended;
+                    seen
+                }
+                (Some(seen), _) => seen,
+            };
+            self.segments.insert(segment, Seen { deleted: part.deleted.clone(), ..seen });
+        }
+        earlier.into_values().for_each(|seen| gone |= seen.live);
+        came |= &self.in_small_runs;
+        // A row that compaction has moved has gone and come.
+        self.missing -= &gone;
+        self.stale |= &gone & &self.copied;
+        self.stale -= &came;
+        self.missing |= came - &self.copied;
+        self.first_new.get_or_insert_with(|| self.missing.max().map_or(0, |last| last + 1));
+    }
+
+    /// Up to `room` of the missing rows, in the order in which they are stored.
+    fn take(&mut self, contents: &Contents, room: &mut u64) -> (Rows, RoaringTreemap) {
+        let (mut parts, mut taken) = (Vec::new(), RoaringTreemap::new());
+        for (at, part) in contents.parts.iter().enumerate().take_while(|_| !self.missing.is_empty()) {
+            let seen = part.segment().and_then(|entry| self.segments.get_mut(&entry.address.id));
+            let has_missing = |seen: &mut Seen| {
+                seen.may_be_missing = seen.may_be_missing && !seen.live.is_disjoint(&self.missing);
+                seen.may_be_missing
+            };
+            if *room == 0 || !seen.is_none_or(has_missing) {
+                continue;
+            }
+            let (ids, mut left_out) = (contents.row_ids(at), Mask::repeat(true, part.rows));
+            let live = part.live_positions().into_iter().map(|row| row as usize);
+            let chosen: Vec<usize> = live.filter(|&row| self.missing.contains(ids[row])).take(*room as usize).collect();
+            chosen.iter().for_each(|&row| left_out.set(row, false));
+            left_out.set_uninitialized(false);
+            *room -= chosen.len() as u64;
+            taken |= set_of(&ids, chosen);
+            parts.push((at, Arc::new(left_out)));
+        }
+        (Rows::Parts(parts, taken.len()), taken)
+    }
+}
+
+impl Feed {
+    /// The tables keep their places in `tables` for as long as a job lasts.
+    pub fn open(tables: &[Oid], copied: impl Iterator<Item = u64>) -> Self {
+        if let [only] = *tables
+            && !OpenRelation::open(only, Lock::Read).is_doric()
+        {
+            return Self::Log(only);
+        }
+        let mut trackers: Vec<Tracker> = tables.iter().map(|&table| Tracker { table, ..Tracker::default() }).collect();
+        for number in copied {
+            trackers.get_mut((number >> ID_BITS) as usize).map(|own| own.copied.insert(number & ((1 << ID_BITS) - 1)));
+        }
+        trackers.iter_mut().for_each(|own| own.stale = own.copied.clone());
+        Self::Ids(trackers)
+    }
+
+    /// About `room` new rows at most. They come again unless they are [`Self::acknowledge`]d, or for a heap table, unless
+    /// the transaction commits.
+    pub fn next(&mut self, job: &Job, snapshot: &Snapshot, mut room: u64) -> Changes {
+        let trackers = match self {
+            Self::Ids(trackers) => trackers,
+            Self::Log(table) => return logged(job, *table, snapshot, room),
+        };
+        let mut changes = Changes { is_complete: true, ..Changes::default() };
+        for (offset, tracker) in (0..).step_by(1 << ID_BITS).zip(trackers) {
+            let table = OpenRelation::open(tracker.table, Lock::Read);
+            let contents = Contents::load(Store::of(*table), snapshot);
+            tracker.observe(&contents);
+            let (rows, taken) = tracker.take(&contents, &mut room);
+            let older = |ids: &RoaringTreemap| {
+                tracker.first_new.and_then(|first| first.checked_sub(1)).map_or(0, |last| ids.rank(last))
+            };
+            changes.is_copying |= older(&tracker.missing) > older(&taken);
+            changes.is_complete &= tracker.missing.len() == taken.len();
+            changes.backlog += tracker.stale.len() + tracker.missing.len() - older(&tracker.missing);
+            changes.rows_total += contents.live_rows() as u64;
+            changes.rows_done += contents.live_rows() as u64 + taken.len() - tracker.missing.len();
+            changes.ended.extend(tracker.stale.iter().map(|id| offset + id));
+            changes.begun.extend((!taken.is_empty()).then_some(Selection { table: tracker.table, offset, rows }));
+            changes.taken.push(taken);
+        }
+        changes
+    }
+
+    /// Notes that the copy has had the last changes.
+    pub fn acknowledge(&mut self, changes: Changes) {
+        let Self::Ids(trackers) = self else { return };
+        for (tracker, taken) in trackers.iter_mut().zip(changes.taken) {
+            tracker.copied -= std::mem::take(&mut tracker.stale);
+            tracker.missing -= &taken;
+            tracker.copied |= taken;
+        }
+    }
+}
+
+fn spelled(id: u64) -> String {
+    let (block, offset) = pgrx::itemptr::item_pointer_get_both(tid_of(id));
+    format!("({block},{offset})")
+}
+
+/// A heap table is copied a range of blocks at a time. A change beyond those is left to its range.
+fn logged(job: &Job, table: Oid, snapshot: &Snapshot, room: u64) -> Changes {
+    let (next, relation) =
+        (job.read("next_block").and_then(|row| row.optional::<u32>(0)), OpenRelation::open(table, Lock::Read));
+    let emptied = format!("WITH logged AS (DELETE FROM {} RETURNING id) SELECT DISTINCT id FROM logged", job.log());
+    let mut ended: Vec<u64> = job.as_submitter(|| sql::run_in(snapshot, &emptied, &[])).column();
+    ended.retain(|&id| next.is_none_or(|next| pgrx::itemptr::item_pointer_get_both(tid_of(id)).0 < next));
+    let selection = |condition, argument| Selection { table, offset: 0, rows: Rows::Where(condition, argument) };
+    let listed = || selection("ctid = ANY ($1::pg_catalog.tid[])", sql::array(ended.iter().copied().map(spelled)));
+    let mut begun = Vec::from_iter((!ended.is_empty()).then(listed));
+
+    let (class, blocks) = (relation.class(), relation.blocks());
+    let density = if class.reltuples > 0.0 && class.relpages > 0 {
+        f64::from(class.reltuples) / f64::from(class.relpages)
+    } else {
+        ROWS_PER_BLOCK
+    };
+    let end = next.map(|next| next.saturating_add((room as f64 / density).max(1.0) as u32)).filter(|&end| end < blocks);
+    if let Some(next) = next {
+        let limits = sql::array([next, end.unwrap_or(u32::MAX)].map(|block| format!("({block},0)")));
+        begun.push(selection("ctid >= ($1::pg_catalog.tid[])[1] AND ctid < ($1::pg_catalog.tid[])[2]", limits));
+        job.update("next_block = nullif($2::int8, 0)", "true", &[&end.unwrap_or(0)]);
+    }
+    let [rows_done, rows_total] = [end.unwrap_or(blocks), blocks].map(|blocks| (f64::from(blocks) * density) as u64);
+    Changes {
+        backlog: ended.len() as u64,
+        ended,
+        begun,
+        is_copying: end.is_some(),
+        is_complete: end.is_none(),
+        rows_done,
+        rows_total,
+        taken: Vec::new(),
+    }
+}
+
+/// Starts to log a heap table's changes, unless that has been done. It waits for those who are writing the table.
+pub fn start_logging(job: &Job, table: Oid) {
+    let (log, name) = (job.log(), shadow::name_of(table));
+    if as_system("SELECT to_regclass($1)", &[&log]).value::<String>().is_some() {
+        return;
+    }
+    let owner: String = as_system("SELECT $1::oid::regrole", &[&job.owner.to_u32()]).rows[0].get(0);
+    as_system(&format!("CREATE TABLE {log} (id bigint) USING heap"), &[]);
+    as_system(&format!("GRANT SELECT, DELETE ON {log} TO {owner}"), &[]);
+    shadow::hide(job);
+    let oid: u32 = as_system("SELECT $1::regclass::oid", &[&log]).rows[0].get(0);
+    let trigger = format!("{TRIGGER}_{}", job.id);
+    as_system(
+        &format!(
+            "CREATE TRIGGER {trigger} AFTER INSERT OR UPDATE OR DELETE ON {name} FOR EACH ROW EXECUTE FUNCTION doric.log_change({oid})"
+        ),
+        &[],
+    );
+    // It is not dumped, and logical replication fires it too.
+    as_system(
+        "UPDATE pg_trigger SET tgisinternal = true, tgenabled = 'A' WHERE tgrelid = $1::oid AND tgname = $2",
+        &[&table.to_u32(), &trigger],
+    );
+    // SAFETY: the table is locked.
+    unsafe { pg_sys::CacheInvalidateRelcacheByRelid(table) };
+}
+
+/// It takes the table's exclusive lock, if there is a trigger.
+pub fn stop_logging(job: &Job) {
+    let query = "SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass) FROM pg_trigger WHERE tgrelid = $1::oid AND tgname = $2 AND tgisinternal";
+    let statements = as_system(query, &[&job.table.to_u32(), &format!("{TRIGGER}_{}", job.id)]);
+    statements.column::<String>().iter().for_each(|statement| _ = as_system(statement, &[]));
+}
+
+/// It returns no row, as a zero pointer: a trigger may not return an SQL null.
+#[pg_extern(sql = false)]
+fn log_change(call: pg_sys::FunctionCallInfo) -> i64 {
+    // SAFETY: a trigger's call has its data, and the trigger its arguments. Only a job makes an internal trigger of this
+    // function, for a log that has one `bigint` column.
+    unsafe {
+        let event = pgrx::called_as_trigger(call).then(|| &*(*call).context.cast::<pg_sys::TriggerData>());
+        let Some(event) = event.filter(|own| (*own.tg_trigger).tgisinternal && (*own.tg_trigger).tgnargs == 1) else {
+            report(Code::ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED, "doric.log_change is only for doric's own triggers")
+                .raise()
+        };
+        let log = crate::pg::c_text(*(*event.tg_trigger).tgargs).parse::<u32>().ok();
+        let Some(log) = log.and_then(|log| OpenRelation::try_open(log.into(), Lock::Write)) else {
+            return 0;
+        };
+        for id in [event.tg_trigtuple, event.tg_newtuple].into_iter().filter_map(|row| id_of(row.as_ref()?.t_self)) {
+            pg_sys::simple_heap_insert(log.raw(), pg_sys::heap_form_tuple(log.descriptor().raw(), &id.into(), &false));
+        }
+    }
+    0
+}

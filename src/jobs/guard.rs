@@ -1,0 +1,74 @@
+//! Keeps other DDL off a table while it has a job, and old snapshots off it afterwards.
+
+use pgrx::pg_sys::{self, Oid};
+
+use super::{files, record};
+use crate::ddl::{classes, look_up};
+use crate::pg::error::{Code, report, serialization_failure};
+use crate::pg::node::{self, Node};
+use crate::pg::relation::{Lock, OpenRelation, Relation};
+use crate::pg::snapshot::Snapshot;
+use crate::pg::sql::as_system;
+use crate::pg::{catalog, transaction};
+use crate::store::Store;
+
+/// Raises an error if a job is open for a table, or for one above or below it.
+pub fn refuse_if_busy(table: Oid) {
+    const QUERY: &str = "
+        SELECT id FROM doric.job_records WHERE finished_at IS NULL AND (table_name = $1::oid
+            OR table_name IN (SELECT relid FROM pg_partition_ancestors($1::oid)) OR $1::oid IN (SELECT relid FROM pg_partition_ancestors(table_name)))";
+    let has_records = record::table().is_some_and(|records| OpenRelation::open(records, Lock::Read).blocks() > 0);
+    if let Some(id) = has_records.then(|| as_system(QUERY, &[&table.to_u32()]).value::<i64>()).flatten() {
+        report(
+            Code::ERRCODE_OBJECT_IN_USE,
+            format!("table \"{}\" is being changed by job {id}", catalog::table_name(table)),
+        )
+        .hint("Wait for the job with doric.wait, or end it with doric.cancel.")
+        .raise();
+    }
+}
+
+/// Refuses the statements that would change what a shadow was made from. A job notices any other way of doing so itself.
+pub fn check(statement: Node) {
+    let dropped = statement.cast::<pg_sys::DropStmt>().filter(|own| own.removeType == pg_sys::ObjectType::OBJECT_INDEX);
+    // SAFETY: such a statement lists qualified names.
+    let indexes = dropped
+        .into_iter()
+        .flat_map(|own| node::pointers(own.objects))
+        .map(|name| unsafe { pg_sys::makeRangeVarFromNameList(name) });
+    let parents = statement.cast::<pg_sys::CreateStmt>().into_iter().flat_map(|own| node::pointers(own.inhRelations));
+    let names = indexes.chain(parents).chain(statement.cast::<pg_sys::IndexStmt>().map(|own| own.relation));
+    for relation in names
+        .filter_map(|name| look_up(name, Lock::Held))
+        .chain(classes::subject(statement))
+        .filter(|_| !super::is_working())
+    {
+        // SAFETY: a catalog look-up, which gives an invalid OID for what is no index.
+        refuse_if_busy(
+            Some(unsafe { pg_sys::IndexGetRelation(relation, true) })
+                .filter(|&table| table != pg_sys::InvalidOid)
+                .unwrap_or(relation),
+        );
+    }
+}
+
+/// A snapshot from before a cut-over would see the shadow as it was then.
+pub fn require_recent(table: Relation, snapshot: &Snapshot) {
+    let cached = Store { table }.cached();
+    let exchange = cached.last_exchange.get_or_init(|| files::last_exchange(table).map(transaction::widen));
+    if snapshot.is_mvcc() && exchange.and_then(transaction::if_recent).is_some_and(|xid| !snapshot.follows(xid)) {
+        serialization_failure(&format!("an online change of table \"{}\"", table.name()));
+    }
+}
+
+/// For a query that has just started. Its indexes may lead it to no row at all, so it is not enough to check each read.
+pub fn check_query(query: &pg_sys::QueryDesc) {
+    // SAFETY: a query that has started has its state, which has opened the relations that it reads or writes.
+    let (state, snapshot) = unsafe { (&*query.estate, Snapshot::borrowed(query.snapshot)) };
+    // SAFETY: as above.
+    let opened = (0..state.es_range_table_size as usize)
+        .filter_map(|at| unsafe { (*state.es_relations.add(at)).as_mut().map(|own| Relation::from_raw(own)) });
+    opened
+        .filter(|table| table.is_doric() && !query.snapshot.is_null())
+        .for_each(|table| require_recent(table, &snapshot));
+}

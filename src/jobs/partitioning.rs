@@ -1,0 +1,84 @@
+//! Gives a table another's partitions. PostgreSQL has no statement that changes a partition key, so that is done in the
+//! catalog, on a table that is empty. Its OID stays, and with that all that depends on it.
+
+use pgrx::pg_sys::{self, Oid};
+
+use super::record::Job;
+use super::shadow::{self, OPTIONS, TABLESPACE, TREE};
+use crate::pg::relation::{Lock, OpenRelation};
+use crate::pg::sql::as_system;
+
+/// Creates partitions like those of `model`, under `table` and in its schema. With `renames`, each has the table's name
+/// in the place of the model's, or else in front.
+pub fn create_partitions(job: &Job, model: Oid, table: Oid, renames: bool) {
+    let query = format!(
+        "WITH named AS (
+            SELECT c.*, parent, level, format('%s.%I', t.relnamespace::regnamespace, CASE
+                WHEN level = 0 THEN t.relname::text WHEN NOT $3::bool THEN c.relname::text
+                WHEN starts_with(c.relname, m.relname) THEN t.relname || substr(c.relname, length(m.relname) + 1)
+                ELSE t.relname || '_' || c.relname END) AS name
+            FROM {TREE}, pg_class t, pg_class m WHERE t.oid = $2::oid AND m.oid = $1::oid)
+        SELECT format('CREATE %s TABLE %s PARTITION OF %s %s %s USING doric %s %s', CASE c.relpersistence WHEN 'u' THEN 'UNLOGGED' END, c.name, p.name,
+                      pg_get_expr(c.relpartbound, c.oid), 'PARTITION BY ' || pg_get_partkeydef(c.oid), 'WITH (' || {OPTIONS} || ')', {TABLESPACE})
+        FROM named c JOIN named p ON p.oid = c.parent ORDER BY c.level, c.oid"
+    );
+    job.run_generated(&query, &[&model.to_u32(), &table.to_u32(), &renames]);
+}
+
+/// Makes a plain table and its indexes partitioned ones, which have no files.
+fn drop_files(table: Oid) {
+    let relation = OpenRelation::open(table, Lock::Held);
+    let directory = relation.class().reltoastrelid;
+    // SAFETY: the relations are open, and we hold the table's exclusive lock. Their files go if the transaction commits.
+    unsafe {
+        pg_sys::CheckTableNotInUse(relation.raw(), c"ALTER TABLE".as_ptr());
+        relation
+            .indexes(Lock::Exclusive)
+            .iter()
+            .chain([&relation])
+            .for_each(|own| pg_sys::RelationDropStorage(own.raw()));
+    }
+    drop(relation);
+    let statement = "
+        UPDATE pg_class SET relkind = CASE relkind WHEN 'i' THEN 'I' ELSE 'p' END, relfilenode = 0, reltoastrelid = 0, relpersistence = 'p',
+                            relpages = 0, reltuples = -1, relallvisible = 0, relfrozenxid = '0', relminmxid = '0'
+        WHERE oid = ANY (ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = $1::oid) || $1::oid)";
+    as_system(statement, &[&table.to_u32()]);
+    if directory != pg_sys::InvalidOid {
+        let object = pg_sys::ObjectAddress { classId: pg_sys::RelationRelationId, objectId: directory, objectSubId: 0 };
+        // SAFETY: nothing refers to the TOAST relation any more.
+        unsafe {
+            pg_sys::deleteDependencyRecordsFor(object.classId, directory, false);
+            crate::pg::next_command();
+            pg_sys::performDeletion(
+                &object,
+                pg_sys::DropBehavior::DROP_RESTRICT,
+                pg_sys::PERFORM_DELETION_INTERNAL as i32,
+            );
+        }
+    }
+}
+
+/// Leaves a job's table with its shadow's partition key, and with no rows, partitions or options.
+pub fn take_key(job: &Job, shadow: Oid) {
+    /// The dependencies that the key of table `$1` has made.
+    const OF_KEY: &str = "classid = 'pg_class'::regclass AND objid = $1::oid AND CASE WHEN objsubid > 0 THEN refobjid = objid AND deptype = 'i'
+        ELSE refclassid <> ALL ('{pg_namespace,pg_am,pg_extension,pg_class}'::regclass[]) END";
+    let (table, shadow) = (job.table.to_u32(), shadow.to_u32());
+    job.run_generated(&format!("SELECT 'DROP TABLE ' || c.oid::regclass FROM {TREE} WHERE level = 1"), &[&table]);
+    as_system("DELETE FROM pg_partitioned_table WHERE partrelid = $1::oid", &[&table]);
+    as_system(&format!("DELETE FROM pg_depend WHERE {OF_KEY}"), &[&table]);
+    let key = "INSERT INTO pg_partitioned_table
+               SELECT $2::oid, partstrat, partnatts, 0, partattrs, partclass, partcollation, partexprs FROM pg_partitioned_table WHERE partrelid = $1::oid";
+    as_system(key, &[&shadow, &table]);
+    let dependencies = format!(
+        "INSERT INTO pg_depend SELECT classid, $2::oid, objsubid, refclassid, CASE WHEN objsubid > 0 THEN $2::oid ELSE refobjid END, refobjsubid, deptype
+         FROM pg_depend WHERE {OF_KEY}"
+    );
+    as_system(&dependencies, &[&shadow, &table]);
+    if shadow::leaves(job.table) == [job.table] {
+        drop_files(job.table);
+    }
+    // This also has every session read the key again.
+    as_system("UPDATE pg_class SET reloptions = NULL WHERE oid = $1::oid", &[&table]);
+}

@@ -1,0 +1,209 @@
+//! A worker: takes a job of its database that no other has, and runs it until it ends or is paused.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use pgrx::pg_sys::{self, Oid};
+
+use super::copy::{self, Copier};
+use super::cutover::{self, LAST_CHANGES};
+use super::record::{self, IS_RUNNING, Job};
+use super::{feed, shadow};
+use crate::pg::attempt::{Failure, in_transaction};
+use crate::pg::error::Code;
+use crate::pg::relation::{Lock, OpenRelation};
+use crate::pg::sql::{self, as_system};
+use crate::pg::{self, guard, locks, transaction};
+use crate::workers::process;
+
+const STEP_ROWS: u64 = 1 << 17;
+/// Under a rate limit, a step has the rows for this share of a second.
+const STEPS_PER_SECOND: u64 = 4;
+/// How long it leaves others alone after it has given way, or has nothing to do.
+const REST: Duration = Duration::from_millis(500);
+const IS_IN_WINDOW: &str = "
+    (SELECT cutover_window IS NULL OR (opens <= now)::int + (now < closes)::int + (closes < opens)::int = 2
+     FROM (SELECT split_part(cutover_window, '-', 1)::time, split_part(cutover_window, '-', 2)::time,
+                  (clock_timestamp() AT TIME ZONE settings[2])::time) own (opens, closes, now))";
+
+static HAS_JOB: AtomicBool = AtomicBool::new(false);
+
+/// Starts a worker in a database. It first waits for a transaction, if it is given one. Returns false if there is no room.
+pub fn start(database: Oid, after: pg_sys::TransactionId) -> bool {
+    let mut worker = process::describe("doric job", "doric_job", None);
+    worker.bgw_main_arg = (u64::from(after.into_inner()) << 32 | u64::from(database.to_u32())).into();
+    // SAFETY: the description is complete.
+    unsafe { pg_sys::RegisterDynamicBackgroundWorker(&raw mut worker, std::ptr::null_mut()) }
+}
+
+pub fn start_after_commit() -> bool {
+    start(pg::current_database(), (transaction::top_full_xid() as u32).into())
+}
+
+struct Run {
+    job: Job,
+    copier: Option<Copier>,
+    /// When it began, and the rows that were then done.
+    began: Option<(Instant, u64)>,
+    is_close: bool,
+    /// It has given way, and does not ask for the table's lock again before this.
+    next_attempt: Instant,
+}
+
+impl Run {
+    fn may_attempt(&mut self) -> bool {
+        let is_due = self.next_attempt <= Instant::now();
+        self.next_attempt = if is_due { Instant::now() + 2 * REST } else { self.next_attempt };
+        is_due
+    }
+
+    /// One transaction's work. Returns how long to rest after it, or `None` if the job is no longer running.
+    fn advance(&mut self) -> Option<Duration> {
+        let (job, start) = (&self.job.clone(), Instant::now());
+        let row = job
+            .read(&format!("{IS_RUNNING}, shadow, max_rows_per_second, is_rehearsed, {IS_IN_WINDOW}"))
+            .filter(|row| row.is_true(0))?;
+        let (shadow, rate, is_in_window) = (row.oid(1), row.optional::<u64>(2), row.is_true(4));
+        // Code that runs as the owner may leave nothing for the commit.
+        sql::run("SET CONSTRAINTS ALL IMMEDIATE", &[]);
+        cutover::require_unchanged(job);
+        if !row.is_true(3) && self.may_attempt() && cutover::rehearse(job, shadow) {
+            job.update("is_rehearsed = true", "true", &[]);
+        }
+        let Some(copier) = &mut self.copier else {
+            let is_heap = Some(OpenRelation::open(job.table, Lock::Held))
+                .is_some_and(|own| !own.is_doric() && !own.is_partitioned());
+            let is_ready = !is_heap || cutover::if_free(|| feed::start_logging(job, job.table), |()| true).is_some();
+            self.copier = is_ready.then(|| Copier::new(job, shadow));
+            return Some(if is_ready { Duration::ZERO } else { REST });
+        };
+        if std::mem::take(&mut self.is_close) && is_in_window && self.next_attempt <= start {
+            // The record's lock keeps a cancel from coming between.
+            job.update("state = 'catching_up'", IS_RUNNING, &[]).then_some(())?;
+            if cutover::attempt(job, copier) {
+                let totals = "rows_done = rows_total, backlog_rows = 0, time_left = NULL";
+                job.update(&format!("state = 'done', finished_at = clock_timestamp(), {totals}"), "true", &[]);
+                process::set(c"synchronous_commit", c"on");
+                return None;
+            }
+            self.next_attempt = Instant::now() + 2 * REST;
+            return Some(Duration::ZERO);
+        }
+
+        let (changes, rows) =
+            copier.step(rate.map_or(STEP_ROWS, |rate| (rate / STEPS_PER_SECOND).clamp(1, STEP_ROWS)), |_| true)?;
+        self.is_close = changes.is_complete && rows <= LAST_CHANGES;
+        let state = match changes.is_copying {
+            true => "copying",
+            false if changes.is_complete && !is_in_window => "waiting_for_window",
+            false => "catching_up",
+        };
+        let (since, done_then) = *self.began.get_or_insert((start, changes.rows_done.saturating_sub(rows)));
+        let progress = changes.rows_done.saturating_sub(done_then) as f64 / since.elapsed().as_secs_f64();
+        let seconds = (changes.rows_total - changes.rows_done) as f64 / progress.min(rate.unwrap_or(u64::MAX) as f64);
+        let assignments = "state = $2, rows_done = $3::int8, rows_total = $4::int8, backlog_rows = $5::int8, time_left = make_interval(secs => nullif($6::float8, -1))";
+        job.update(
+            assignments,
+            IS_RUNNING,
+            &[
+                &state,
+                &changes.rows_done,
+                &changes.rows_total,
+                &changes.backlog,
+                &if seconds < 1e9 { seconds.ceil() } else { -1.0 },
+            ],
+        );
+        let has_to_wait = changes.is_complete && (!is_in_window || self.next_attempt > Instant::now());
+        copier.acknowledge(changes);
+        let earned = rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(rows as f64 / rate as f64));
+        Some(earned.saturating_sub(start.elapsed()).max(if has_to_wait { REST / 2 } else { Duration::ZERO }))
+    }
+
+    /// Rests, but not past a pause or a cancel.
+    fn rest(&self, time: Duration) {
+        let (end, is_running) = (Instant::now() + time, || self.job.read(IS_RUNNING).is_some_and(|row| row.is_true(0)));
+        process::pause(time.min(REST));
+        while end > Instant::now() && in_transaction(is_running).unwrap_or(false) {
+            process::pause(end.saturating_duration_since(Instant::now()).min(REST));
+        }
+    }
+
+    fn give_up(&self, mut failure: Failure) {
+        _ = in_transaction(|| copy::name_row(&self.job, &mut failure));
+        in_transaction(|| self.job.fail(&failure)).unwrap_or_else(|own| own.raise());
+    }
+
+    fn run(mut self) {
+        // A step that a crash loses is simply taken again.
+        process::set(c"synchronous_commit", c"off");
+        let is_passing = |own: &Failure| {
+            own.is_contention()
+                || [Code::ERRCODE_T_R_SERIALIZATION_FAILURE, Code::ERRCODE_QUERY_CANCELED].contains(&own.code)
+        };
+        loop {
+            match in_transaction(|| self.advance()) {
+                Ok(Some(rest)) => self.rest(rest),
+                Ok(None) => break,
+                Err(failure) if is_passing(&failure) => {
+                    self.copier = None;
+                    self.rest(REST);
+                }
+                Err(failure) => break self.give_up(failure),
+            }
+        }
+        let job = &self.job;
+        let has_ended = || job.read("finished_at IS NOT NULL").is_some_and(|row| row.is_true(0));
+        let tidy = || {
+            shadow::drop(job);
+            let is_free = cutover::if_free(|| feed::stop_logging(job), |()| true).is_some();
+            // The trigger does nothing without its log.
+            cutover::if_free(|| shadow::drop_log(job), |()| true).is_some()
+                && is_free
+                && job.update("is_clean = true", "true", &[])
+        };
+        while !in_transaction(|| !has_ended() || tidy())
+            .unwrap_or_else(|own| if is_passing(&own) { false } else { own.raise() })
+        {
+            process::pause(2 * REST);
+        }
+    }
+}
+
+/// A job that needs a worker and had none, and whether there may be more.
+fn claim() -> Option<(Job, bool)> {
+    record::table()?;
+    let ids = as_system("SELECT id FROM doric.job_records WHERE NOT is_clean AND state <> 'paused' ORDER BY id", &[])
+        .column::<i64>();
+    let at = ids.iter().position(|&id| locks::claim_job(id))?;
+    Some((Job::load(ids[at])?, at + 1 < ids.len()))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn doric_job(argument: pg_sys::Datum) {
+    extern "C-unwind" fn hand_over(_: i32, _: pg_sys::Datum) {
+        HAS_JOB.load(Relaxed).then(crate::shared::call_for_job_sweep);
+    }
+    guard(|| {
+        let (database, after) =
+            (Oid::from(argument.value() as u32), pg_sys::TransactionId::from((argument.value() >> 32) as u32));
+        process::connect(database);
+        process::set_for_upkeep();
+        [c"statement_timeout", c"idle_in_transaction_session_timeout"]
+            .into_iter()
+            .for_each(|name| process::set(name, c"0"));
+        process::set(c"jit", c"off");
+        // SAFETY: the callback is static.
+        unsafe { pg_sys::before_shmem_exit(Some(hand_over), pg_sys::Datum::null()) };
+        (after != pg_sys::InvalidTransactionId).then(|| transaction::run(|| crate::rows::wait_for(after)));
+        while let Some((job, has_more)) = transaction::run(claim) {
+            HAS_JOB.store(true, Relaxed);
+            if has_more && !start(database, pg_sys::InvalidTransactionId) {
+                crate::shared::call_for_job_sweep();
+            }
+            let id = job.id;
+            Run { job, copier: None, began: None, is_close: false, next_attempt: Instant::now() }.run();
+            locks::release_job(id);
+            HAS_JOB.store(false, Relaxed);
+        }
+    })
+}
