@@ -91,8 +91,8 @@ fn segments_return_any_rows() {
     for_seeded_tables(|layout, batch, random| {
         let (part, header) = store(layout, batch);
         let start = random.usize(..batch.rows);
-        let listed =
-            [0.002, 0.5].map(|share| (0..batch.rows as u32).filter(|_| random.f64() < share).collect::<Vec<_>>());
+        let listed = [0.002, 0.03, 0.2, 0.5]
+            .map(|share| (0..batch.rows as u32).filter(|_| random.f64() < share).collect::<Vec<_>>());
         let ranges = [0..batch.rows, start..random.usize(start..=batch.rows)].map(Rows::Range);
         for rows in ranges.into_iter().chain(listed.iter().map(|rows| Rows::Listed(rows))) {
             let read = part.read(&layout.fields, |reader| reader.batch(&rows)).unwrap();

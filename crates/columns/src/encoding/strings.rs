@@ -26,6 +26,9 @@ const CODEC_GROUP_BYTES: usize = 64 << 10;
 const SLACK: usize = 64;
 /// More than the strings of any segment.
 const MAX_BYTES: i64 = 1 << 32;
+/// Entries are put together one by one if at most one in this many is wanted.
+const PICKED_ONE_IN: usize = 4;
+const GROUP_FAULT: &str = "a group of strings differs from its lengths";
 
 #[derive(Serialize, Deserialize)]
 pub struct StringEncoding {
@@ -86,6 +89,37 @@ fn join_prefixes(lengths: &[i64], shared: &[i64], mut suffixes: &[u8], out: &mut
         (at, previous, suffixes) = (at + length, length, &suffixes[length - shared..]);
     }
     out.truncate(at);
+    Ok(())
+}
+
+/// The bytes that entries of these `lengths` store, given those that they share.
+fn stored_bytes(lengths: &[u32], shared: &[u32]) -> Result<usize> {
+    let total = |values: &[u32]| values.iter().map(|&value| u64::from(value)).sum::<u64>();
+    let stored = total(lengths).checked_sub(total(shared)).filter(|&stored| stored < MAX_BYTES as u64);
+    stored.map(|stored| stored as usize).ok_or(Error::Malformed(GROUP_FAULT))
+}
+
+/// Appends only the last of some neighbouring entries, whose stored bytes are `suffixes`. The entry before the first is
+/// in `out` from `previous` on.
+fn join_last(lengths: &[u32], shared: &[u32], suffixes: &[u8], previous: usize, out: &mut Vec<u8>) -> Result<()> {
+    let (at, mut end, mut missing) = (out.len(), suffixes.len(), lengths[lengths.len() - 1] as usize);
+    ensure(missing <= end + at - previous, GROUP_FAULT)?;
+    out.resize(at + missing, 0);
+    // From the last byte back: each earlier entry gives the bytes that it does not share in its turn.
+    for (&length, &shared) in lengths.iter().zip(shared).rev() {
+        let (length, shared) = (length as usize, shared as usize);
+        ensure(shared.max(missing) <= length && length - shared <= end, GROUP_FAULT)?;
+        end -= length - shared;
+        if shared < missing {
+            out[at + shared..at + missing].copy_from_slice(&suffixes[end..][..missing - shared]);
+            missing = shared;
+        }
+        if missing == 0 {
+            return Ok(());
+        }
+    }
+    ensure(missing <= at - previous, GROUP_FAULT)?;
+    out.copy_within(previous..previous + missing, at);
     Ok(())
 }
 
@@ -172,6 +206,26 @@ impl StringEncoding {
         group * size..self.lengths.rows().min((group + 1) * size)
     }
 
+    /// A function that appends the stored bytes of a group, given how many they are.
+    fn unpacker(&self, body: Body) -> Result<impl Fn(usize, usize, &mut Vec<u8>) -> Result<()>> {
+        let table = self.symbols.as_ref().map(|(symbols, lengths)| SymbolTable::new(symbols, lengths)).transpose()?;
+        Ok(move |group: usize, length: usize, out: &mut Vec<u8>| {
+            let end = out.len() + length;
+            out.reserve(length + SLACK);
+            match &table {
+                Some(table) => table.decompress(&self.groups.read_stored(body, group)?, out),
+                None => out.extend_from_slice(&self.groups.read(body, group, length)?),
+            }
+            ensure(out.len() == end, GROUP_FAULT)
+        })
+    }
+
+    /// The lengths of some entries, and how much of each is shared.
+    fn sizes(&self, body: Body, entries: Range<usize>) -> Result<(Vec<u32>, Vec<u32>)> {
+        let read = |packed: &Packed| packed.read(body, &Rows::Range(entries.clone()), |length| length as u32);
+        Ok((read(&self.lengths)?, self.shared.as_ref().map_or_else(|| Ok(vec![0; entries.len()]), read)?))
+    }
+
     /// The entries of the given ascending groups, end to end.
     fn decode(&self, body: Body, groups: &[u32]) -> Result<Strings> {
         let entries = groups.iter().flat_map(|&group| self.entries_of(group as usize)).map(|entry| entry as u32);
@@ -190,16 +244,7 @@ impl StringEncoding {
         }));
         ensure(total < MAX_BYTES, "a column's strings are too long")?;
 
-        let table = self.symbols.as_ref().map(|(symbols, lengths)| SymbolTable::new(symbols, lengths)).transpose()?;
-        let unpack = |group: usize, length: usize, out: &mut Vec<u8>| {
-            let end = out.len() + length;
-            out.reserve(length + SLACK);
-            match &table {
-                Some(table) => table.decompress(&self.groups.read_stored(body, group)?, out),
-                None => out.extend_from_slice(&self.groups.read(body, group, length)?),
-            }
-            ensure(out.len() == end, "a group of strings differs from its lengths")
-        };
+        let unpack = self.unpacker(body)?;
         let (mut bytes, mut suffixes, mut entries) = (Vec::with_capacity(total as usize + SLACK), Vec::new(), 0..0);
         for &group in groups {
             entries = entries.end..entries.end + self.entries_of(group as usize).len();
@@ -227,14 +272,9 @@ impl StringEncoding {
 
     /// One entry. Its group is unpacked only up to it, and no other entry is put together.
     fn read_entry(&self, body: Body, entry: usize) -> Result<Vec<u8>> {
-        const FAULT: &str = "a group of strings differs from its lengths";
         let group = entry / self.group_entries.max(1) as usize;
-        let entries = Rows::Range(self.entries_of(group).start..entry + 1);
-        let lengths = self.lengths.read(body, &entries, |length| length as u32)?;
-        let shared = self.shared.as_ref().map(|shared| shared.read(body, &entries, |length| length as u32));
-        let shared = shared.transpose()?.unwrap_or_else(|| vec![0; lengths.len()]);
-        let total = |values: &[u32]| values.iter().map(|&value| value as usize).sum::<usize>();
-        let mut end = total(&lengths).checked_sub(total(&shared)).ok_or(Error::Malformed(FAULT))?;
+        let (lengths, shared) = self.sizes(body, self.entries_of(group).start..entry + 1)?;
+        let end = stored_bytes(&lengths, &shared)?;
         let stored = self.groups.read_stored(body, group)?;
         let suffixes = match &self.symbols {
             Some((symbols, lengths)) => {
@@ -242,23 +282,32 @@ impl StringEncoding {
             }
             None => stored,
         };
-        let mut missing = lengths[lengths.len() - 1] as usize;
-        ensure(end <= suffixes.len() && missing <= end, FAULT)?;
-        // From the last byte back: each earlier entry gives the bytes that it does not share in its turn.
-        let mut bytes = vec![0; missing];
-        for (&length, &shared) in lengths.iter().zip(&shared).rev() {
-            let (length, shared) = (length as usize, shared as usize);
-            ensure(shared.max(missing) <= length && length - shared <= end, FAULT)?;
-            end -= length - shared;
-            if shared < missing {
-                bytes[shared..missing].copy_from_slice(&suffixes[end..][..missing - shared]);
-                missing = shared;
-            }
-            if missing == 0 {
-                break;
+        let mut bytes = Vec::new();
+        join_last(&lengths, &shared, suffixes.get(..end).ok_or(Error::Malformed(GROUP_FAULT))?, 0, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Ascending entries from all over the column. Their groups are unpacked, but no other entry is put together.
+    fn pick(&self, body: Body, entries: &[u32]) -> Result<Strings> {
+        let (shift, unpack) = (self.group_entries.trailing_zeros(), self.unpacker(body)?);
+        let (lengths, shared) = self.sizes(body, 0..self.lengths.rows())?;
+        let stored_in = |entries: Range<usize>| stored_bytes(&lengths[entries.clone()], &shared[entries]);
+        let (mut offsets, mut bytes, mut suffixes) = (Vec::with_capacity(entries.len() + 1), Vec::new(), Vec::new());
+        offsets.push(0);
+        for wanted in entries.chunk_by(|a, b| a >> shift == b >> shift) {
+            let group = (wanted[0] >> shift) as usize;
+            suffixes.clear();
+            unpack(group, stored_in(self.entries_of(group))?, &mut suffixes)?;
+            let (mut next, mut rest, mut previous) = (self.entries_of(group).start, &suffixes[..], bytes.len());
+            for &entry in wanted {
+                let passed = std::mem::replace(&mut next, entry as usize + 1)..next;
+                let own = rest.split_off(..stored_in(passed.clone())?).ok_or(Error::Malformed(GROUP_FAULT))?;
+                let previous = std::mem::replace(&mut previous, bytes.len());
+                join_last(&lengths[passed.clone()], &shared[passed], own, previous, &mut bytes)?;
+                offsets.push(bytes.len() as i64);
             }
         }
-        Ok(bytes)
+        Ok(Strings::new(offsets, bytes))
     }
 
     pub fn prefetch(&self, body: Body, row: usize, stage: Stage) {
@@ -293,6 +342,10 @@ impl StringEncoding {
             slots.iter().filter(|&&slot| slot == 0).count() * 3 < slots.len() * 2
         };
         if !sparse {
+            let are_few = self.decoded.get().is_none() && entries.len() * PICKED_ONE_IN <= self.lengths.rows();
+            if are_few && self.codes.is_none() && entries.is_sorted_by(|a, b| a < b) {
+                return self.pick(body, &entries);
+            }
             return Ok(Strings { entries: self.decode_all(body)?.entries.clone(), codes: Some(entries.into()) });
         }
         let groups = mask::positions(&mask::of(&slots, |slot| slot == 0));
