@@ -64,8 +64,8 @@ def main() -> None:
             server.fetch(f"CREATE TABLE {table} {storage} AS {source}")
             source = f"TABLE {table}"
         server.fetch("ALTER TABLE heap ADD PRIMARY KEY (id)")
-        for statement in ("CALL doric.compact('whole_rows')", "CALL doric.compact('columns')"):
-            server.fetch(statement)
+        # After doric.compact, the sizes would count the free space that it leaves.
+        server.fetch("VACUUM FULL whole_rows, columns")
         server.fetch("VACUUM ANALYZE")
         server.fetch("CHECKPOINT")
         sizes = [server.number(f"SELECT pg_total_relation_size('{t}')") / 1e6 for t in TABLES]
