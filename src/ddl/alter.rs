@@ -256,6 +256,7 @@ pub fn follow_rename(rename: &pg_sys::RenameStmt) {
             reloptions::store(table, &settings);
         }
     }
+    super::indexes::follow_rename(rename.relation, &name(rename.subname), &name(rename.newname));
 }
 
 /// The table may be about to go too, so the consequences wait for the end of the statement.

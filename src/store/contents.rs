@@ -7,7 +7,7 @@ use doric_columns::directory::{Entry, Mark, SegmentEntry};
 use doric_columns::mask::{self, Mask};
 use doric_columns::small_run::{self, SmallRun, SmallRuns};
 use doric_columns::{Batch, Error, Field, Part, PartReader, Rows, Vector, simd};
-use doric_exec::{Outline, Table};
+use doric_exec::{FewRows, Outline, Table};
 use foldhash::HashMap;
 use pgrx::pg_sys::{ItemPointerData, TransactionId};
 
@@ -292,10 +292,7 @@ impl Contents {
 
     /// Raises the error for damage, with the block that it was found in.
     pub fn fail(&self, error: &Error) -> ! {
-        let in_segment =
-            |entry: &&Arc<SegmentEntry>| matches!(error, Error::Page { segment, .. } if *segment == entry.address.id);
-        let entry = self.parts.iter().filter_map(StoredPart::segment).find(in_segment);
-        self.store.fail(entry.map_or(Location::Unknown, |entry| Location::in_segment(entry, error)), error)
+        self.store.fail_among(self.parts.iter().filter_map(StoredPart::segment), error)
     }
 
     /// Runs `work` on a part, and raises the error for any damage that it meets.
@@ -343,6 +340,13 @@ impl Table for Contents {
             rows: part.rows,
             header: part.segment().map(|entry| self.store.header(entry)),
             deleted: part.deleted.clone(),
+        }
+    }
+
+    fn with_few(&self, part: usize, work: FewRows) -> doric_exec::Result<()> {
+        match self.parts[part].segment() {
+            Some(entry) => self.store.scan_few(entry, work),
+            None => work(&self.open(part), &Default::default()),
         }
     }
 

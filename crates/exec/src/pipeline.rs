@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use doric_columns::{Batch, Part};
+use doric_columns::Batch;
 
 use crate::expr::{Expr, Input};
-use crate::scan::Scanning;
+use crate::scan::{Opened, Scanning};
 use crate::threads::{self, Runner, Worker};
 use crate::{Context, Counters, Error, Result};
 
@@ -14,8 +14,6 @@ use crate::{Context, Counters, Error, Result};
 pub(crate) const BATCH_ROWS: usize = 8 << 10;
 /// Rows for each thread that is worth waking.
 const ROWS_PER_THREAD: usize = 16 << 10;
-/// A helper needs whole columns fetched for it; for this few rows, fetching costs more than helping saves.
-const MIN_HELPER_ROWS: usize = 2 << 10;
 
 /// Takes rows, of which there is at least one.
 pub(crate) type Next<'a> = &'a mut dyn FnMut(&Input) -> Result<()>;
@@ -130,7 +128,7 @@ impl Pipeline {
 
     fn rows(&self, morsel: usize) -> usize {
         match &self.source {
-            Source::Scan(scanning) => scanning.morsels[morsel].rows.len(),
+            Source::Scan(scanning) => scanning.morsels[morsel].work(),
             Source::Other(morsels) => morsels.rows(morsel),
         }
     }
@@ -192,7 +190,7 @@ impl Stage {
         let mut tasks = tasks.iter().copied().peekable();
         let next = |runner| loop {
             let suits = |task: &Task| match &self.pipelines[task.pipeline] {
-                scan @ Pipeline { source: Source::Scan(_), .. } => scan.rows(task.morsel) >= MIN_HELPER_ROWS,
+                Pipeline { source: Source::Scan(scanning), .. } => scanning.morsels[task.morsel].suits_helper(),
                 _ => true,
             };
             let task = tasks.next_if(|task| runner == Runner::Backend || suits(task))?;
@@ -203,7 +201,7 @@ impl Stage {
                 return Some((task, Some(part)));
             }
         };
-        let work = |state: &mut S::State, (task, part): (Task, Option<Part>), worker: Worker| {
+        let work = |state: &mut S::State, (task, part): (Task, Option<Opened>), worker: Worker| {
             let (pipeline, is_whole) = (&self.pipelines[task.pipeline], sink.takes_whole_morsels(state));
             let next = &mut |input: &Input| pipeline.push(input, &mut |input| sink.consume(state, task, input));
             let outcome = match (&pipeline.source, part) {

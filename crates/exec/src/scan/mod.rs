@@ -1,27 +1,34 @@
 //! Reads the rows of a table that pass its filters, a part at a time.
 
 mod buckets;
+mod morsel;
 mod prune;
+mod rollup;
 mod sample;
+mod skip;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use doric_columns::mask::{self, Mask};
 use doric_columns::segment::Summary;
-use doric_columns::{Field, Part, PartReader, Rows, Test, Vector};
+use doric_columns::{Chunks, Field, Part, PartReader, Rows, Test, Vector, simd};
 
+use self::morsel::Morsel;
+pub use self::rollup::Rollup;
 pub(crate) use self::sample::Sampled;
+pub use self::skip::Skipper;
 use crate::expr::{Expr, Input};
 use crate::pipeline::{BATCH_ROWS, Next};
 use crate::sieve::Sieve;
 use crate::threads::Worker;
-use crate::{Context, Counters, Error, Outline, Result};
+use crate::{Context, Counters, Error, Result};
 
 /// Work on a dictionary is repeated for each batch, so a part with a larger one is a single batch.
 const SMALL_DICTIONARY: usize = 1 << 10;
+/// So few rows are decoded sooner than a bit for each of a part's is set and searched.
+const HANDFUL: usize = 16;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Scan {
     pub table: usize,
     /// They are the query's columns from `first_column` on. Filters refer to them by their places here.
@@ -30,17 +37,16 @@ pub struct Scan {
     /// In the order that PostgreSQL would apply them.
     pub filters: Vec<Expr>,
     pub counters: Arc<Counters>,
+    pub skippers: Vec<Skipper>,
+    pub rollup: Option<Rollup>,
 }
 
-/// The work on one part.
-#[derive(Debug, Clone)]
-pub(crate) struct Morsel {
-    pub part: usize,
-    pub outline: Outline,
-    /// The rows that the prefix index leaves.
-    pub rows: Range<usize>,
-    /// The filters that the part's bounds leave undecided.
-    pub filters: Vec<usize>,
+/// What a morsel reads.
+pub(crate) struct Opened {
+    /// Absent for a morsel that does not suit a helper. It is opened as it is read.
+    part: Option<Part>,
+    /// For a piece that has to be corrected, its segment and its map.
+    corrected_by: Option<Box<[Part; 2]>>,
 }
 
 /// A scan that has been opened.
@@ -52,7 +58,7 @@ pub(crate) struct Scanning {
 }
 
 fn count_rows(words: &[u64]) -> usize {
-    doric_columns::simd::fold(words, 0, |count, word| count + word.count_ones() as usize)
+    simd::fold(words, 0, |count, word| count + word.count_ones() as usize)
 }
 
 impl Scan {
@@ -64,7 +70,17 @@ impl Scan {
         Error::Storage(self.table, error)
     }
 
-    pub(crate) fn open(mut self, context: Context, sieves: Vec<Sieve>) -> Scanning {
+    /// The table that a morsel is on.
+    fn table_of(&self, morsel: &Morsel) -> usize {
+        self.rollup.as_ref().filter(|_| !morsel.is_of_table()).map_or(self.table, |rollup| rollup.bodies)
+    }
+
+    /// Skipping rows on a later filter would hide the errors that an earlier one raises on them.
+    fn safe_filters(&self) -> &[Expr] {
+        &self.filters[..self.filters.iter().take_while(|filter| !filter.can_fail()).count()]
+    }
+
+    pub(crate) fn open(mut self, context: Context, sieves: Vec<Sieve>) -> Result<Scanning> {
         let mut sieves: Vec<_> = sieves.into_iter().map(|own| (own.column - self.first_column, own)).collect();
         // Lists only serve to rule parts out. Bounds are cheap enough to test on each row too.
         let lists: Vec<Expr> = sieves.iter().filter_map(|(field, own)| own.keys.among_few(*field)).collect();
@@ -73,6 +89,9 @@ impl Scan {
         self.filters.splice(..0, lists.into_iter().chain(bounds));
         sieves.retain(|own| !own.1.keys.is_range());
         let mut morsels = self.morsels(context, &self.counters);
+        let before = morsels.len();
+        self.skippers.iter().try_for_each(|skipper| skipper.narrow(context, &self, &mut morsels))?;
+        self.counters.segments_skipped.add(before - morsels.len());
         morsels.retain_mut(|morsel| {
             morsel.filters.retain(|&filter| filter >= listed);
             let may_pass = |(field, sieve): &(usize, Sieve)| match self.summary(morsel, *field) {
@@ -83,20 +102,46 @@ impl Scan {
             self.counters.segments_skipped.add((!is_needed).into());
             is_needed
         });
-        Scanning { scan: self, morsels, sieves }
+        Ok(Scanning { scan: self, morsels, sieves })
     }
 
     fn summary<'a>(&self, morsel: &'a Morsel, field: usize) -> Option<&'a Summary> {
         Some(&morsel.outline.header.as_ref()?.summarized(&self.fields[field])?.summary)
     }
 
-    /// Calls `work` with some rows of a part, whose columns are numbered as the filters have them.
-    fn with_fields<R>(&self, reader: &PartReader, rows: Rows, worker: Worker, work: impl FnOnce(&Input) -> R) -> R {
-        let source = |field, rows: &Rows| match field {
-            Scanning::POSITION => Ok(Vector::from_ints(rows.iter().map(|row| row as i64).collect(), None)),
-            _ => reader.column(field, rows).map_err(|error| self.damage(error)),
+    /// Calls `work` with some rows of a morsel's part, whose columns are numbered as the filters have them. The `known`
+    /// fields are not read.
+    fn with_fields<R>(
+        &self,
+        morsel: &Morsel,
+        (part, reader): (&Part, &PartReader),
+        known: &[(usize, Vector)],
+        rows: Rows,
+        worker: Worker,
+        work: impl FnOnce(&Input) -> R,
+    ) -> R {
+        let measures = self.rollup.as_ref().filter(|_| morsel.is_of_table()).map_or(&[][..], |own| &own.measures);
+        let source = |field, rows: &Rows| {
+            let values = match field {
+                Scanning::POSITION => Ok(Vector::from_ints(rows.iter().map(|row| row as i64).collect(), None)),
+                _ if let Some(own) = known.iter().find(|own| own.0 == field) => Ok(rows.of(&own.1)),
+                _ if let Some((_, measure)) = measures.iter().find(|own| own.0 == field) => {
+                    measure.shares(rows.count(), |own| part.read(std::slice::from_ref(own), |own| own.column(0, rows)))
+                }
+                _ => reader.column(field, rows),
+            };
+            values.map_err(|error| Error::Storage(self.table_of(morsel), error))
         };
         work(&Input::new(&source, rows, worker))
+    }
+
+    /// Calls `work` on the backend thread with some rows of a morsel, as they are stored.
+    fn with_rows<R>(&self, context: Context, morsel: &Morsel, positions: &[u32], work: impl FnOnce(&Input) -> R) -> R {
+        let (part, worker) =
+            (context.server.table(self.table_of(morsel)).open(morsel.part), Worker::Backend(context.server));
+        part.read(&self.fields, |reader| {
+            self.with_fields(morsel, (&part, reader), &[], Rows::Listed(positions), worker, work)
+        })
     }
 
     /// Passes rows on with their columns numbered as the query has them.
@@ -112,8 +157,8 @@ impl Scanning {
 
     /// Whether every row of a morsel's part passes.
     pub fn is_whole(&self, morsel: &Morsel) -> bool {
-        let all_rows = morsel.outline.deleted.is_none() && morsel.rows.len() == morsel.outline.rows;
-        all_rows && morsel.filters.is_empty() && self.sieves.is_empty()
+        let all_rows = morsel.outline.deleted.is_none() && morsel.count() == morsel.outline.rows;
+        all_rows && morsel.deleted_behind_piece().is_none() && morsel.filters.is_empty() && self.sieves.is_empty()
     }
 
     /// The fields that are read, if later steps read the columns `wanted`.
@@ -130,15 +175,31 @@ impl Scanning {
         morsel: usize,
         narrowing: Option<(usize, i64, i64)>,
         fetched: Option<&[usize]>,
-    ) -> Option<Part> {
+    ) -> Option<Opened> {
         let (scan, morsel) = (&self.scan, &self.morsels[morsel]);
         let is_needed = narrowing
             .is_none_or(|(field, low, high)| prune::may_be_in_range(&scan.fields[field], &morsel.outline, low, high));
         let counter = if is_needed { &scan.counters.segments_read } else { &scan.counters.segments_skipped };
         counter.add(morsel.outline.header.is_some().into());
-        let part = is_needed.then(|| context.server.table(scan.table).open(morsel.part))?;
-        fetched.inspect(|wanted| part.fetch(self.fields(morsel, wanted).map(|field| &scan.fields[field])));
-        Some(part)
+        is_needed.then_some(())?;
+        scan.counters.segments_from_rollup.add((!morsel.is_of_table()).into());
+        let open = |table| context.server.table(table).open(morsel.part);
+        let rollup = scan.rollup.as_ref();
+        let corrected_by = rollup
+            .filter(|_| morsel.deleted_behind_piece().is_some())
+            .map(|own| [scan.table, own.maps].map(open).into());
+        let opened = Opened { part: morsel.suits_helper().then(|| open(scan.table_of(morsel))), corrected_by };
+        if let Some((wanted, part)) = fetched.zip(opened.part.as_ref()) {
+            let measures = rollup.iter().flat_map(|own| &own.measures).map(|own| own.0);
+            let sources = || rollup.into_iter().flat_map(Rollup::sources);
+            part.fetch(self.fields(morsel, wanted).chain(measures).map(|field| &scan.fields[field]).chain(sources()));
+            opened
+                .corrected_by
+                .iter()
+                .flat_map(|own| &**own)
+                .for_each(|own| own.fetch(sources().chain([&Field::POSITION])));
+        }
+        Some(opened)
     }
 
     /// Clears the bits of the rows that sieves drop, the sharpest sieve first.
@@ -169,12 +230,12 @@ impl Scanning {
         &self,
         morsel: &Morsel,
         reader: &PartReader,
+        deleted: Option<&Mask>,
         narrowing: Option<(usize, i64, i64)>,
     ) -> doric_columns::Result<(Mask, Vec<&Expr>)> {
-        let mut live = Mask::repeat(false, morsel.outline.rows);
-        live[morsel.rows.clone()].fill(true);
+        let mut live = morsel.mask();
         let words = live.as_raw_mut_slice();
-        if let Some(deleted) = &morsel.outline.deleted {
+        if let Some(deleted) = deleted {
             words.iter_mut().zip(deleted.as_raw_slice()).for_each(|(word, deleted)| *word &= !deleted);
         }
         if let Some((field, low, high)) = narrowing {
@@ -194,45 +255,73 @@ impl Scanning {
         Ok((live, decoding))
     }
 
+    /// Calls `work` with the rows of a morsel that are worth decoding, and the filters that are left for them.
+    fn with_selected(
+        &self,
+        morsel: &Morsel,
+        reader: &PartReader,
+        deleted: Option<&Mask>,
+        narrowing: Option<(usize, i64, i64)>,
+        work: impl FnOnce(Rows, &[&Expr]) -> Result<()>,
+    ) -> Result<()> {
+        if morsel.count() <= HANDFUL && self.sieves.is_empty() {
+            let live = morsel.rows().filter(|&row| deleted.is_none_or(|deleted| !deleted[row])).map(|row| row as u32);
+            let filters = Vec::from_iter(morsel.filters.iter().map(|&filter| &self.scan.filters[filter]));
+            return work(Rows::Listed(&Vec::from_iter(live)), &filters);
+        }
+        let selected = self.select(morsel, reader, deleted, narrowing);
+        let (live, filters) = selected.map_err(|error| Error::Storage(self.scan.table_of(morsel), error))?;
+        match (live.first_one(), live.last_one()) {
+            (Some(first), Some(last)) if count_rows(live.as_raw_slice()) == last + 1 - first => {
+                work(Rows::Range(first..last + 1), &filters)
+            }
+            _ => work(Rows::Listed(&mask::positions_in(live.as_raw_slice())), &filters),
+        }
+    }
+
     /// With `batched`, which gives the columns that are wanted, rows may be passed on in several batches.
     pub fn read(
         &self,
         morsel: usize,
-        part: &Part,
+        opened: &Opened,
         narrowing: Option<(usize, i64, i64)>,
         batched: Option<&[usize]>,
         worker: Worker,
         next: Next,
     ) -> Result<()> {
         let (scan, morsel) = (&self.scan, &self.morsels[morsel]);
-        part.read(&scan.fields, |reader| {
-            let (live, filters) = self.select(morsel, reader, narrowing).map_err(|error| scan.damage(error))?;
-            let listed;
-            let rows = match (live.first_one(), live.last_one()) {
-                (Some(first), Some(last)) if count_rows(live.as_raw_slice()) == last + 1 - first => {
-                    Rows::Range(first..last + 1)
-                }
-                _ => {
-                    listed = mask::positions_in(live.as_raw_slice());
-                    Rows::Listed(&listed)
-                }
-            };
-            let is_small = |field| reader.dictionary_entries(field).is_ok_and(|entries| entries <= SMALL_DICTIONARY);
-            let is_batched =
-                rows.count() > BATCH_ROWS && batched.is_some_and(|own| self.fields(morsel, own).all(is_small));
-            scan.with_fields(reader, rows, worker, |input| {
-                input.for_each_piece(if is_batched { BATCH_ROWS } else { usize::MAX }, &mut |input| {
-                    input.filtered(filters.iter().copied(), &mut |input| scan.renumber(input, next))
+        let mut read = |part: &Part, chunks: &Chunks| {
+            part.read_with(chunks, &scan.fields, |reader| {
+                let corrected = match (&scan.rollup, &opened.corrected_by, morsel.deleted_behind_piece()) {
+                    (Some(rollup), Some(sources), Some(deleted)) => {
+                        Some(rollup.correct(scan, reader, part.rows(), sources, deleted)?)
+                    }
+                    _ => None,
+                };
+                let (deleted, known) = corrected
+                    .as_ref()
+                    .map_or((morsel.outline.deleted.as_deref(), &[][..]), |own| (Some(&own.empty), &own.measures));
+                self.with_selected(morsel, reader, deleted, narrowing, |rows, filters| {
+                    let is_small = |field| reader.dictionary_entries(field).is_ok_and(|own| own <= SMALL_DICTIONARY);
+                    let is_batched =
+                        rows.count() > BATCH_ROWS && batched.is_some_and(|own| self.fields(morsel, own).all(is_small));
+                    scan.with_fields(morsel, (part, reader), known, rows, worker, |input| {
+                        input.for_each_piece(if is_batched { BATCH_ROWS } else { usize::MAX }, &mut |input| {
+                            input.filtered(filters.iter().copied(), &mut |input| scan.renumber(input, next))
+                        })
+                    })
                 })
             })
-        })
+        };
+        match (&opened.part, worker) {
+            (Some(part), _) => read(part, &Chunks::default()),
+            (None, Worker::Backend(server)) => server.table(scan.table_of(morsel)).with_few(morsel.part, &mut read),
+            (None, Worker::Helper(_)) => unreachable!("a helper is only given morsels that suit it"),
+        }
     }
 
     /// Reads some rows of a morsel again.
     pub fn revisit(&self, context: Context, morsel: usize, positions: &[u32], next: Next) -> Result<()> {
-        let (scan, worker) = (&self.scan, Worker::Backend(context.server));
-        context.server.table(scan.table).open(self.morsels[morsel].part).read(&scan.fields, |reader| {
-            scan.with_fields(reader, Rows::Listed(positions), worker, |input| scan.renumber(input, next))
-        })
+        self.scan.with_rows(context, &self.morsels[morsel], positions, |input| self.scan.renumber(input, next))
     }
 }
