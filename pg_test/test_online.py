@@ -112,7 +112,7 @@ def test_a_change_is_the_plain_one(workspace: Workspace, twin: Twin, change: str
     ledger.create_filled(twin, UNIQUE)
     twin.run(
         """ALTER TABLE t ALTER k SET NOT NULL, ALTER k SET DEFAULT 1,
-           ADD CONSTRAINT sane CHECK (k < 99999)"""
+           ADD CONSTRAINT sane CHECK (amount < 1e12)"""
     )
     with catching_up(workspace, online(change)) as job:
         twin.run(*ledger.mixed_changes(), ledger.insert(3500, 5000))

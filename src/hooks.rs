@@ -97,7 +97,14 @@ unsafe extern "C-unwind" fn utility(
                 );
             };
             if let Some(copy) = original.cast::<pg_sys::CopyStmt>().filter(|copy| !copy.is_from) {
-                return pending::run_statement(Statement::Utility, || crate::copy::out::process(copy, &mut run));
+                let mut send =
+                    || pending::run_statement(Statement::Utility, || crate::copy::out::process(copy, &mut run));
+                return match context {
+                    pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL => {
+                        crate::jobs::guard::with_snapshot_after_locks(copy, text, send)
+                    }
+                    _ => send(),
+                };
             }
             // Where nothing may be written, PostgreSQL says so first. A failed transaction may not read the catalog.
             if pg_sys::XactReadOnly || pg_sys::IsInParallelMode() || !pg_sys::IsTransactionState() {

@@ -20,7 +20,9 @@ pub fn relabel(commands: *mut pg_sys::List, tables: &[Oid]) {
         unsafe {
             let (definition, number) =
                 (&mut *command.def.cast::<pg_sys::ColumnDef>(), pg_sys::get_attnum(tables[0], command.name));
-            let Some(old) = table.descriptor().column(number).map(|own| own.data_type()) else { continue };
+            // PostgreSQL takes the relabelling for a USING clause, which a generated column may not have.
+            let plain = table.descriptor().column(number).filter(|own| !own.is_generated());
+            let Some(old) = plain.map(|own| own.data_type()) else { continue };
             let new = pg_sys::LookupTypeNameOid(std::ptr::null_mut(), definition.typeName, true);
             if definition.raw_default.is_null() && width(old.oid).is_some() && width(old.oid) < width(new) {
                 let (value, form) =

@@ -109,7 +109,7 @@ impl Copier {
             return;
         }
         let files = self.files();
-        if self.job.update("files = $2, next_block = 0", "files IS DISTINCT FROM $2", &[&files]) {
+        if self.job.update("files = $2, next_block = 0, rows_done = 0", "files IS DISTINCT FROM $2", &[&files]) {
             [&self.name]
                 .into_iter()
                 .chain(&self.stage)
@@ -156,7 +156,7 @@ impl Copier {
         CURRENT.take();
         self.follow_files();
         let (snapshot, job) = (Snapshot::latest(), &self.job);
-        let changes = Some(self.feed.as_mut()?.1.next(job, &snapshot, room)).filter(is_wanted)?;
+        let mut changes = Some(self.feed.as_mut()?.1.next(job, &snapshot, room)).filter(is_wanted)?;
         let (table, number) = self.numbered();
         let delete = |table: &str, column: &str, numbers: &str, more: &str| {
             job.run(&format!("DELETE FROM {table} WHERE {column} = ANY ($1::int8[]) {more}"), &[&numbers])
@@ -180,6 +180,12 @@ impl Copier {
                 ),
                 &[groups],
             );
+        }
+        // A heap table's rows are counted as they are copied. Until that ends, their total is an estimate.
+        if matches!(self.feed, Some((_, Feed::Log(_)))) {
+            job.update("rows_done = rows_done + $2::int8 - $3::int8", "true", &[&begun, &ended.count]);
+            changes.rows_done = job.read("rows_done")?.get(0);
+            changes.rows_total = changes.rows_done.max(if changes.is_copying { changes.rows_total } else { 0 });
         }
         Some((changes, ended.count + begun))
     }

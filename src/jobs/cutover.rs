@@ -13,7 +13,7 @@ use crate::pg::relation::{Lock, OpenRelation};
 use crate::pg::sql::{self, as_system};
 use crate::pg::{self, catalog};
 use crate::store::compaction;
-use crate::write::definition::Definition;
+use crate::write::definition::{Definition, StoredColumn};
 use crate::write::tombstones;
 
 /// Whoever comes for a lock after us waits behind us, so this is what they can lose to a cut-over that gives way.
@@ -45,19 +45,26 @@ pub fn require_unchanged(job: &Job) {
     }
 }
 
-/// A plain ALTER TABLE keeps them under the same conditions. Each goes to the partition that has its name.
-fn carry_tombstones(job: &Job, pairs: &[(Oid, Oid)]) {
+/// A plain ALTER TABLE keeps them under the same conditions. Each goes to its partition's twin, or to the new one that has
+/// its key.
+fn carry_tombstones(job: &Job, sources: &[Oid], twins: &[Oid]) {
     let retyped = Statement::parse(&job.statement).retyped();
-    for &(table, shadow) in pairs {
-        let (table, shadow) = (OpenRelation::open(table, Lock::Held), OpenRelation::open(shadow, Lock::Held));
-        let Some(before) = Definition::if_keyed(*table).filter(|own| own.has_tombstones_of(&Definition::of(*shadow)))
-        else {
-            continue;
-        };
-        let is_recomputed =
-            |name: &doric_options::Name| retyped.iter().any(|own| own.0 == name.to_string() && own.1.is_some());
-        tombstones::Saved::of(*table, &before)
-            .map(|saved| saved.restore(*shadow, |column| is_recomputed(&column.name)));
+    let is_recomputed =
+        |column: &StoredColumn| retyped.iter().any(|own| own.0 == column.name.to_string() && own.1.is_some());
+    for (at, &table) in sources.iter().enumerate() {
+        let table = OpenRelation::open(table, Lock::Held);
+        let Some(before) = Definition::if_keyed(*table) else { continue };
+        let Some(saved) = tombstones::Saved::of(*table, &before) else { continue };
+        for &twin in if job.repartitions { twins } else { &twins[at..=at] } {
+            let twin = OpenRelation::open(twin, Lock::Held);
+            let after = Definition::of(*twin);
+            if !job.repartitions {
+                before.has_tombstones_of(&after).then(|| saved.restore(*twin, is_recomputed));
+            } else if before.has_tombstones_by_name_of(&after) {
+                saved.numbered_as(&after).restore(*twin, |_| false);
+                tombstones::delete_strays(*twin);
+            }
+        }
     }
 }
 
@@ -66,9 +73,7 @@ fn replace(job: &Job, shadow: Oid) {
     let (sources, twins) = (shadow::leaves(job.table), shadow::leaves(shadow));
     feed::stop_logging(job);
     job.run(&format!("ALTER TABLE {} DROP COLUMN {ORIGIN}", shadow::name_of(shadow)), &[]);
-    if !job.repartitions {
-        job.as_submitter(|| carry_tombstones(job, &Vec::from_iter(sources.iter().copied().zip(twins.iter().copied()))));
-    }
+    job.as_submitter(|| carry_tombstones(job, &sources, &twins));
     keys::without(job, || {
         match job.repartitions {
             true => partitioning::take_key(job, shadow),

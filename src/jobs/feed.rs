@@ -245,16 +245,14 @@ fn logged(job: &Job, table: Oid, snapshot: &Snapshot, room: u64) -> Changes {
         begun.push(selection("ctid >= ($1::pg_catalog.tid[])[1] AND ctid < ($1::pg_catalog.tid[])[2]", limits));
         job.update("next_block = nullif($2::int8, 0)", "true", &[&end.unwrap_or(0)]);
     }
-    let [rows_done, rows_total] = [end.unwrap_or(blocks), blocks].map(|blocks| (f64::from(blocks) * density) as u64);
     Changes {
         backlog: ended.len() as u64,
         ended,
         begun,
         is_copying: end.is_some(),
         is_complete: end.is_none(),
-        rows_done,
-        rows_total,
-        taken: Vec::new(),
+        rows_total: (f64::from(blocks) * density) as u64,
+        ..Changes::default()
     }
 }
 

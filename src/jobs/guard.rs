@@ -1,5 +1,8 @@
 //! Keeps other DDL off a table while it has a job, and old snapshots off it afterwards.
 
+use std::ffi::c_char;
+use std::ptr::{null, null_mut};
+
 use pgrx::pg_sys::{self, Oid};
 
 use super::{files, record};
@@ -12,13 +15,16 @@ use crate::pg::sql::as_system;
 use crate::pg::{catalog, transaction};
 use crate::store::Store;
 
+fn has_records() -> bool {
+    record::table().is_some_and(|records| OpenRelation::open(records, Lock::Read).blocks() > 0)
+}
+
 /// Raises an error if a job is open for a table, or for one above or below it.
 pub fn refuse_if_busy(table: Oid) {
     const QUERY: &str = "
         SELECT id FROM doric.job_records WHERE finished_at IS NULL AND (table_name = $1::oid
             OR table_name IN (SELECT relid FROM pg_partition_ancestors($1::oid)) OR $1::oid IN (SELECT relid FROM pg_partition_ancestors(table_name)))";
-    let has_records = record::table().is_some_and(|records| OpenRelation::open(records, Lock::Read).blocks() > 0);
-    if let Some(id) = has_records.then(|| as_system(QUERY, &[&table.to_u32()]).value::<i64>()).flatten() {
+    if let Some(id) = has_records().then(|| as_system(QUERY, &[&table.to_u32()]).value::<i64>()).flatten() {
         report(
             Code::ERRCODE_OBJECT_IN_USE,
             format!("table \"{}\" is being changed by job {id}", catalog::table_name(table)),
@@ -58,6 +64,28 @@ pub fn require_recent(table: Relation, snapshot: &Snapshot) {
     let exchange = cached.last_exchange.get_or_init(|| files::last_exchange(table).map(transaction::widen));
     if snapshot.is_mvcc() && exchange.and_then(transaction::if_recent).is_some_and(|xid| !snapshot.follows(xid)) {
         serialization_failure(&format!("an online change of table \"{}\"", table.name()));
+    }
+}
+
+/// Runs a COPY TO. Unlike a query, it has its snapshot before its locks, so it would be too old after waiting for a
+/// cut-over. Under READ COMMITTED it gets another once it has them.
+pub fn with_snapshot_after_locks(copy: &pg_sys::CopyStmt, text: *const c_char, run: impl FnOnce()) {
+    if transaction::keeps_one_snapshot() || !has_records() {
+        return run();
+    }
+    // SAFETY: the query is analyzed as COPY will analyze it, in a copy. An abort would take the snapshot off the stack.
+    unsafe {
+        match Node::at(copy.query) {
+            None => _ = look_up(copy.relation, Lock::Read),
+            Some(query) => {
+                let raw = node::new::<pg_sys::RawStmt>();
+                raw.stmt = query.copy().pointer();
+                pg_sys::pg_analyze_and_rewrite_fixedparams(raw, text, null(), 0, null_mut());
+            }
+        }
+        pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+        run();
+        pg_sys::PopActiveSnapshot();
     }
 }
 

@@ -74,6 +74,7 @@ impl Run {
             let is_heap = Some(OpenRelation::open(job.table, Lock::Held))
                 .is_some_and(|own| !own.is_doric() && !own.is_partitioned());
             let is_ready = !is_heap || cutover::if_free(|| feed::start_logging(job, job.table), |()| true).is_some();
+            job.update("state = 'copying'", "state = 'queued' AND rows_done = 0", &[]);
             self.copier = is_ready.then(|| Copier::new(job, shadow));
             return Some(if is_ready { Duration::ZERO } else { REST });
         };

@@ -268,6 +268,10 @@ impl Column<'_> {
         Name(unsafe { c_bytes(self.0.attname.data.as_ptr()) }.to_vec())
     }
 
+    pub fn is_generated(self) -> bool {
+        self.0.attgenerated != 0
+    }
+
     pub fn has_name(self, name: &Name) -> bool {
         // SAFETY: a name ends with a zero byte.
         name.0 == unsafe { c_bytes(self.0.attname.data.as_ptr()) }

@@ -372,17 +372,24 @@ impl Definition {
         }
     }
 
+    /// The columns that give tombstones their meaning, as `identify` tells them apart.
+    fn tombstone_columns<T: Ord>(&self, identify: fn(&StoredColumn) -> T) -> (BTreeSet<T>, Option<T>, Option<T>) {
+        let identity = |&at: &usize| identify(&self.columns[at]);
+        (
+            self.key.iter().map(identity).collect(),
+            self.sequence.as_ref().map(identity),
+            self.deletion.as_ref().map(identity),
+        )
+    }
+
     /// Whether its tombstones speak of the same key as another's, in the same order of sequence values.
     pub fn has_tombstones_of(&self, other: &Self) -> bool {
-        let meaning = |of: &Self| {
-            let number = |&at: &usize| of.columns[at].number;
-            (
-                of.key.iter().map(number).collect::<BTreeSet<_>>(),
-                of.sequence.as_ref().map(number),
-                of.deletion.as_ref().map(number),
-            )
-        };
-        meaning(self) == meaning(other)
+        self.tombstone_columns(|own| own.number) == other.tombstone_columns(|own| own.number)
+    }
+
+    /// The same, for another table.
+    pub fn has_tombstones_by_name_of(&self, other: &Self) -> bool {
+        self.tombstone_columns(|own| own.name.0.clone()) == other.tombstone_columns(|own| own.name.0.clone())
     }
 
     /// Whether rows stored under `self` are sorted and merged as `other` needs them.

@@ -169,8 +169,15 @@ impl Saved {
         (!batches.is_empty()).then_some(Self { columns, batches })
     }
 
+    /// The same for a table whose columns have these names, and other numbers.
+    pub fn numbered_as(&self, other: &Definition) -> Self {
+        let number = |own: &StoredColumn| other.columns.iter().find(|it| it.name == own.name).map_or(0, |it| it.number);
+        let columns = self.columns.iter().map(|own| StoredColumn { number: number(own), ..own.clone() }).collect();
+        Self { columns, batches: self.batches.clone() }
+    }
+
     /// Writes them into the rewritten table. Returns false if a column that defines them has changed, or is `recomputed`.
-    pub fn restore(self, table: Relation, recomputed: impl Fn(&StoredColumn) -> bool) -> bool {
+    pub fn restore(&self, table: Relation, recomputed: impl Fn(&StoredColumn) -> bool) -> bool {
         let mut writer = Writer::new(table, pg::writing_command(), Purpose::Load);
         let definition = writer.definition.clone();
         let source = |(at, column): (usize, &StoredColumn)| {
