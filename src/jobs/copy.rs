@@ -94,9 +94,11 @@ impl Copier {
 
     fn copied(&self) -> impl Iterator<Item = u64> {
         let (table, column) = self.numbered();
-        let query =
-            format!("SELECT {column} FROM {table} WHERE {column} > $1::int8 ORDER BY 1 LIMIT {NUMBERS_AT_ONCE}");
-        let after = move |last: i64| Some(self.job.run(&query, &[&last]).column::<u64>()).filter(|own| !own.is_empty());
+        let query = move |last| {
+            format!("SELECT {column} FROM {table} WHERE {column} > {last} ORDER BY 1 LIMIT {NUMBERS_AT_ONCE}")
+        };
+        let after =
+            move |last: i64| Some(self.job.run(&query(last), &[]).column::<u64>()).filter(|own| !own.is_empty());
         let first = std::iter::once_with(move || {
             std::iter::successors(after(-1), move |own| after(own[own.len() - 1].cast_signed()))
         });
@@ -130,8 +132,7 @@ impl Copier {
     fn insert(&self, snapshot: &Snapshot, Selection { table, offset, rows }: &Selection) -> u64 {
         let Self { name, columns, values, stored, .. } = self;
         let ((target, number), source, alias) = (self.numbered(), shadow::name_of(*table), identifier(ALIAS));
-        let (condition, argument) =
-            if let Rows::Where(condition, argument) = rows { (*condition, &**argument) } else { ("true", "") };
+        let condition = if let Rows::Where(condition) = rows { condition } else { "true" };
         let mut statement = format!(
             "INSERT INTO {target} ({columns}{number}) SELECT {values}{offset} + doric.row_id(ctid, 0)
              FROM ONLY {source} {alias} WHERE {condition} AND doric.row_id(ctid, {}) IS NOT NULL",
@@ -142,7 +143,7 @@ impl Copier {
                 "WITH staged AS ({statement} RETURNING *) INSERT INTO {name} ({stored}) SELECT {stored} FROM staged"
             );
         }
-        let run = || self.job.as_submitter(|| sql::run_in(snapshot, &statement, &[&argument])).count;
+        let run = || self.job.as_submitter(|| sql::run_in(snapshot, &statement, &[])).count;
         let Rows::Parts(parts, expected) = rows else { return run() };
         if Contents::with_only(*table, parts.clone(), run) != *expected {
             report(Code::ERRCODE_INTERNAL_ERROR, "a job has copied other rows than it chose").raise();
@@ -159,7 +160,7 @@ impl Copier {
         let mut changes = Some(self.feed.as_mut()?.1.next(job, &snapshot, room)).filter(is_wanted)?;
         let (table, number) = self.numbered();
         let delete = |table: &str, column: &str, numbers: &str, more: &str| {
-            job.run(&format!("DELETE FROM {table} WHERE {column} = ANY ($1::int8[]) {more}"), &[&numbers])
+            job.look_up(&format!("DELETE FROM {table} WHERE {column} = ANY ('{numbers}') {more}"))
         };
         let returning = if self.stage.is_some() { format!("RETURNING {ORIGIN}") } else { String::new() };
         let ended = match changes.ended.is_empty() {
@@ -174,12 +175,9 @@ impl Copier {
         if let Some(groups) = &groups {
             let Self { name, stored, .. } = &*self;
             clear_groups();
-            job.run(
-                &format!(
-                    "INSERT INTO {name} ({stored}) SELECT {stored} FROM {table} WHERE {ORIGIN} = ANY ($1::int8[])"
-                ),
-                &[groups],
-            );
+            job.look_up(&format!(
+                "INSERT INTO {name} ({stored}) SELECT {stored} FROM {table} WHERE {ORIGIN} = ANY ('{groups}')"
+            ));
         }
         // A heap table's rows are counted as they are copied. Until that ends, their total is an estimate.
         if matches!(self.feed, Some((_, Feed::Log(_)))) {

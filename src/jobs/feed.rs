@@ -39,8 +39,8 @@ pub struct Selection {
 pub enum Rows {
     /// By part, with a bit for each of its rows that is left out.
     Parts(Vec<(usize, Arc<Mask>)>, u64),
-    /// A condition on `ctid`, and the value of its `$1`.
-    Where(&'static str, String),
+    /// A condition on `ctid`.
+    Where(String),
 }
 
 /// What brings a copy closer to one snapshot. All that has ended must go first: a key may have moved to a new row.
@@ -229,8 +229,9 @@ fn logged(job: &Job, table: Oid, snapshot: &Snapshot, room: u64) -> Changes {
     let emptied = format!("WITH logged AS (DELETE FROM {} RETURNING id) SELECT DISTINCT id FROM logged", job.log());
     let mut ended: Vec<u64> = job.as_submitter(|| sql::run_in(snapshot, &emptied, &[])).column();
     ended.retain(|&id| next.is_none_or(|next| pgrx::itemptr::item_pointer_get_both(tid_of(id)).0 < next));
-    let selection = |condition, argument| Selection { table, offset: 0, rows: Rows::Where(condition, argument) };
-    let listed = || selection("ctid = ANY ($1::pg_catalog.tid[])", sql::array(ended.iter().copied().map(spelled)));
+    let selection = |condition| Selection { table, offset: 0, rows: Rows::Where(condition) };
+    let listed =
+        || selection(format!("ctid OPERATOR(pg_catalog.=) ANY ('{}')", sql::array(ended.iter().copied().map(spelled))));
     let mut begun = Vec::from_iter((!ended.is_empty()).then(listed));
 
     let (class, blocks) = (relation.class(), relation.blocks());
@@ -241,9 +242,11 @@ fn logged(job: &Job, table: Oid, snapshot: &Snapshot, room: u64) -> Changes {
     };
     let end = next.map(|next| next.saturating_add((room as f64 / density).max(1.0) as u32)).filter(|&end| end < blocks);
     if let Some(next) = next {
-        let limits = sql::array([next, end.unwrap_or(u32::MAX)].map(|block| format!("({block},0)")));
-        begun.push(selection("ctid >= ($1::pg_catalog.tid[])[1] AND ctid < ($1::pg_catalog.tid[])[2]", limits));
-        job.update("next_block = nullif($2::int8, 0)", "true", &[&end.unwrap_or(0)]);
+        let end = end.unwrap_or(u32::MAX);
+        begun.push(selection(format!(
+            "ctid OPERATOR(pg_catalog.>=) '({next},0)' AND ctid OPERATOR(pg_catalog.<) '({end},0)'"
+        )));
+        job.update("next_block = nullif($2::int8, $3::int8)", "true", &[&end, &u32::MAX]);
     }
     Changes {
         backlog: ended.len() as u64,

@@ -13,7 +13,8 @@ use crate::pg::sql::{self, as_system, identifier};
 pub const SETTINGS: [&str; 7] =
     ["search_path", "TimeZone", "DateStyle", "IntervalStyle", "extra_float_digits", "bytea_output", "array_nulls"];
 /// Those of every statement that a job runs.
-const FIXED_SETTINGS: [(&str, &str); 4] = [
+const FIXED_SETTINGS: [(&str, &str); 5] = [
+    ("enable_tidscan", "on"),
     ("client_min_messages", "warning"),
     ("default_tablespace", ""),
     ("doric.vectorize", "on"),
@@ -96,6 +97,12 @@ impl Job {
     /// Runs a statement of ours as the owner.
     pub fn run(&self, statement: &str, arguments: &[&dyn Display]) -> sql::Answer {
         super::while_working(|| sql::as_role(self.owner, &FIXED_SETTINGS, || sql::run(statement, arguments)))
+    }
+
+    /// The same for one that finds a few rows of the copy, which has no statistics. Its values are in its text, since
+    /// an argument would be converted again for each row.
+    pub fn look_up(&self, statement: &str) -> sql::Answer {
+        sql::as_role(self.owner, &[("enable_seqscan", "off")], || self.run(statement, &[]))
     }
 
     /// Runs, as the owner, the statements that a query on the catalogs gives.

@@ -48,13 +48,14 @@ struct Run {
     is_close: bool,
     /// It has given way, and does not ask for the table's lock again before this.
     next_attempt: Instant,
+    absence: Duration,
 }
 
 impl Run {
-    fn may_attempt(&mut self) -> bool {
-        let is_due = self.next_attempt <= Instant::now();
-        self.next_attempt = if is_due { Instant::now() + 2 * REST } else { self.next_attempt };
-        is_due
+    /// Each time, it stays away for longer.
+    fn give_way(&mut self) {
+        self.next_attempt = Instant::now() + self.absence;
+        self.absence = (2 * self.absence).min(4 * REST);
     }
 
     /// One transaction's work. Returns how long to rest after it, or `None` if the job is no longer running.
@@ -67,8 +68,12 @@ impl Run {
         // Code that runs as the owner may leave nothing for the commit.
         sql::run("SET CONSTRAINTS ALL IMMEDIATE", &[]);
         cutover::require_unchanged(job);
-        if !row.is_true(3) && self.may_attempt() && cutover::rehearse(job, shadow) {
-            job.update("is_rehearsed = true", "true", &[]);
+        // Once it is close, the cut-over itself will tell.
+        if !row.is_true(3) && self.next_attempt <= start && !(self.is_close && is_in_window) {
+            match cutover::rehearse(job, shadow) {
+                true => _ = job.update("is_rehearsed = true", "true", &[]),
+                false => self.give_way(),
+            }
         }
         let Some(copier) = &mut self.copier else {
             let is_heap = Some(OpenRelation::open(job.table, Lock::Held))
@@ -87,7 +92,7 @@ impl Run {
                 process::set(c"synchronous_commit", c"on");
                 return None;
             }
-            self.next_attempt = Instant::now() + 2 * REST;
+            self.give_way();
             return Some(Duration::ZERO);
         }
 
@@ -117,7 +122,7 @@ impl Run {
         let has_to_wait = changes.is_complete && (!is_in_window || self.next_attempt > Instant::now());
         copier.acknowledge(changes);
         let earned = rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(rows as f64 / rate as f64));
-        Some(earned.saturating_sub(start.elapsed()).max(if has_to_wait { REST / 2 } else { Duration::ZERO }))
+        Some(earned.saturating_sub(start.elapsed()).max(if has_to_wait { REST / 4 } else { Duration::ZERO }))
     }
 
     /// Rests, but not past a pause or a cancel.
@@ -202,7 +207,8 @@ extern "C-unwind" fn doric_job(argument: pg_sys::Datum) {
                 crate::shared::call_for_job_sweep();
             }
             let id = job.id;
-            Run { job, copier: None, began: None, is_close: false, next_attempt: Instant::now() }.run();
+            Run { job, copier: None, began: None, is_close: false, next_attempt: Instant::now(), absence: REST / 4 }
+                .run();
             locks::release_job(id);
             HAS_JOB.store(false, Relaxed);
         }
