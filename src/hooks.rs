@@ -75,7 +75,7 @@ unsafe extern "C-unwind" fn utility(
     destination: *mut pg_sys::DestReceiver,
     completion: *mut pg_sys::QueryCompletion,
 ) {
-    guard(|| {
+    let process = || {
         // SAFETY: the arguments are the hook's, and are passed on with at most the statement replaced.
         unsafe {
             let original = Node::of((*planned).utilityStmt);
@@ -97,14 +97,7 @@ unsafe extern "C-unwind" fn utility(
                 );
             };
             if let Some(copy) = original.cast::<pg_sys::CopyStmt>().filter(|copy| !copy.is_from) {
-                let mut send =
-                    || pending::run_statement(Statement::Utility, || crate::copy::out::process(copy, &mut run));
-                return match context {
-                    pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL => {
-                        crate::jobs::guard::with_snapshot_after_locks(copy, text, send)
-                    }
-                    _ => send(),
-                };
+                return pending::run_statement(Statement::Utility, || crate::copy::out::process(copy, &mut run));
             }
             // Where nothing may be written, PostgreSQL says so first. A failed transaction may not read the catalog.
             if pg_sys::XactReadOnly || pg_sys::IsInParallelMode() || !pg_sys::IsTransactionState() {
@@ -134,6 +127,14 @@ unsafe extern "C-unwind" fn utility(
             });
             ddl::settle_dropped_columns();
         }
+    };
+    // SAFETY: the argument is the hook's.
+    let statement = unsafe { (*planned).utilityStmt };
+    guard(|| match context {
+        pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL => {
+            crate::jobs::guard::with_snapshot_after_locks(Node::of(statement), text, process)
+        }
+        _ => process(),
     })
 }
 

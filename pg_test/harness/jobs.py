@@ -57,8 +57,7 @@ class Job:
 
 
 def assert_no_leftovers(session: Session, job: int) -> None:
-    assert session.value(f"SELECT to_regnamespace('doric_job_{job}')") is None
-    assert session.value(f"SELECT to_regclass('doric.changes_{job}')") is None
+    assert session.value(f"SELECT to_regnamespace('pg_doric_job_{job}')") is None
     assert not session.column(
         """SELECT tgname FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
            WHERE tgisinternal AND tgconstraint = 0

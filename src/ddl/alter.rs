@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 
-use doric_options::{Name, Options, Settings};
+use doric_options::{Model, Name, Options, Settings};
 use pgrx::pg_sys::{self, AlterTableType, Oid};
 
-use super::classes::Verdict;
+use super::classes::{Class, Verdict};
 use super::reloptions::{self, Target};
 use super::validate;
 use crate::pg::node::{self, Node};
@@ -137,8 +137,12 @@ impl Change {
         // Rows that merge with nothing are right in any order, so compaction can sort them.
         let is_rebuilt =
             before.is_none_or(|own| !own.has_arrangement_of(&after) && (own.model.merges() || after.model.merges()));
-        Verdict::of(before, &after, was_rewritten || is_rebuilt, |column| self.recomputed.contains(&column.name))
-            .note();
+        let verdict =
+            Verdict::of(before, &after, was_rewritten || is_rebuilt, |column| self.recomputed.contains(&column.name));
+        if verdict.class == Class::Sorted && after.model == Model::Aggregate {
+            validate::foreign_keys_under_merging(self.table, &after);
+        }
+        verdict.note();
         if was_rewritten {
             check_merged_rows(*table, &after);
         } else if is_rebuilt {

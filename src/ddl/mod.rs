@@ -5,7 +5,7 @@ pub mod classes;
 mod create;
 mod indexes;
 pub mod reloptions;
-mod validate;
+pub mod validate;
 mod widening;
 
 use std::ptr::null_mut;

@@ -1,11 +1,12 @@
 //! Checks a table's options once a statement has given it its final shape.
 
 use doric_options::Options;
+use pgrx::pg_sys;
 
 use super::reloptions;
 use crate::pg::error::{Code, report, unsupported};
 use crate::pg::relation::{Lock, OpenRelation, Relation};
-use crate::pg::{node, version};
+use crate::pg::{node, sql, version};
 use crate::write::definition::{Definition, or_raise};
 
 /// A partitioned table has no storage, and holds options for its partitions whatever its access method.
@@ -69,5 +70,17 @@ fn require_partitioned_by_key(table: Relation, options: &Options) {
             .hint(format!("Add the column to \"{}\".", options.key_option()))
             .raise();
         }
+    }
+}
+
+/// Raises an error if merging a table's rows by the key of `after` could change a value that a foreign key rests on.
+pub fn foreign_keys_under_merging(table: pg_sys::Oid, after: &Definition) {
+    const QUERY: &str = "SELECT conname FROM pg_constraint WHERE contype = 'f'
+        AND (conrelid = $1::oid AND NOT conkey <@ $2::int2[] OR confrelid = $1::oid AND NOT confkey <@ $2::int2[])";
+    let key = sql::array(after.key.iter().map(|&at| after.columns[at].number));
+    if let Some(name) = sql::as_system(QUERY, &[&table.to_u32(), &key]).value::<String>() {
+        unsupported(format!("merging rows under foreign key \"{name}\", which is on a value column, is"))
+            .hint("Drop the foreign key first, and add it again afterwards.")
+            .raise();
     }
 }

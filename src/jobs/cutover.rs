@@ -34,12 +34,21 @@ fn lock(table: Oid, lock: Lock) {
     catalog::with_descendants(table, lock);
 }
 
+/// Waits for workers to leave a job's shadow, if it still has one. No reader or writer of the table needs that.
+pub fn lock_shadow(job: &Job) {
+    let shadow = job.read("shadow").and_then(|row| OpenRelation::try_open(row.oid(0), Lock::Exclusive));
+    shadow.inspect(|shadow| lock(shadow.oid(), Lock::Exclusive));
+}
+
 /// Raises an error if the table is no longer what its shadow was made for.
 pub fn require_unchanged(job: &Job) {
     let Some(table) = OpenRelation::try_open(job.table, Lock::Read) else {
         report(Code::ERRCODE_UNDEFINED_TABLE, "the table has been dropped").raise()
     };
-    if job.read("fingerprint").map(|row| row.get(0)) != Some(shadow::fingerprint(job.table)) {
+    if job
+        .read("fingerprint, shadow")
+        .is_none_or(|row| row.get::<String>(0) != shadow::fingerprints(job.table, row.oid(1)))
+    {
         let message = format!("the definition of table \"{}\" has changed since the job began", table.name());
         report(Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message).raise();
     }
@@ -71,6 +80,7 @@ fn carry_tombstones(job: &Job, sources: &[Oid], twins: &[Oid]) {
 /// Everything is exclusively locked, and the shadow has the table's rows.
 fn replace(job: &Job, shadow: Oid) {
     let (sources, twins) = (shadow::leaves(job.table), shadow::leaves(shadow));
+    job.repartitions.then(|| partitioning::require_suitable(job.table));
     feed::stop_logging(job);
     job.run(&format!("ALTER TABLE {} DROP COLUMN {ORIGIN}", shadow::name_of(shadow)), &[]);
     job.as_submitter(|| carry_tombstones(job, &sources, &twins));

@@ -24,6 +24,7 @@ use crate::store::tid::{id_of, tid_of};
 
 /// A row's number has its table's place among the job's above this many bits of its id.
 const ID_BITS: u32 = 44;
+pub const LOG: &str = "doric log";
 const TRIGGER: &str = "doric_job";
 /// What is assumed of a heap table that has never been analyzed.
 const ROWS_PER_BLOCK: f64 = 100.0;
@@ -268,7 +269,6 @@ pub fn start_logging(job: &Job, table: Oid) {
     let owner: String = as_system("SELECT $1::oid::regrole", &[&job.owner.to_u32()]).rows[0].get(0);
     as_system(&format!("CREATE TABLE {log} (id bigint) USING heap"), &[]);
     as_system(&format!("GRANT SELECT, DELETE ON {log} TO {owner}"), &[]);
-    shadow::hide(job);
     let oid: u32 = as_system("SELECT $1::regclass::oid", &[&log]).rows[0].get(0);
     let trigger = format!("{TRIGGER}_{}", job.id);
     as_system(
@@ -305,7 +305,9 @@ fn log_change(call: pg_sys::FunctionCallInfo) -> i64 {
                 .raise()
         };
         let log = crate::pg::c_text(*(*event.tg_trigger).tgargs).parse::<u32>().ok();
-        let Some(log) = log.and_then(|log| OpenRelation::try_open(log.into(), Lock::Write)) else {
+        let is_log =
+            |own: &OpenRelation| own.name() == LOG && own.class().relowner == pg_sys::BOOTSTRAP_SUPERUSERID.into();
+        let Some(log) = log.and_then(|log| OpenRelation::try_open(log.into(), Lock::Write)).filter(is_log) else {
             return 0;
         };
         for id in [event.tg_trigtuple, event.tg_newtuple].into_iter().filter_map(|row| id_of(row.as_ref()?.t_self)) {

@@ -67,22 +67,37 @@ pub fn require_recent(table: Relation, snapshot: &Snapshot) {
     }
 }
 
-/// Runs a COPY TO. Unlike a query, it has its snapshot before its locks, so it would be too old after waiting for a
-/// cut-over. Under READ COMMITTED it gets another once it has them.
-pub fn with_snapshot_after_locks(copy: &pg_sys::CopyStmt, text: *const c_char, run: impl FnOnce()) {
-    if transaction::keeps_one_snapshot() || !has_records() {
+/// Takes the locks that a COPY TO or an EXECUTE would take only after its snapshot.
+fn lock_ahead(statement: Node, text: *const c_char) {
+    // SAFETY: a query is analyzed as COPY will analyze it, in a copy. A prepared statement's relations may have gone.
+    unsafe {
+        if let Some(execute) = statement.cast::<pg_sys::ExecuteStmt>() {
+            let prepared = pg_sys::FetchPreparedStatement(execute.name, false).as_ref();
+            let relations = prepared.map_or(Vec::new(), |own| node::oids((*own.plansource).relationOids));
+            relations.into_iter().for_each(|relation| pg_sys::LockRelationOid(relation, Lock::Read as i32));
+        } else if let Some(copy) = statement.cast::<pg_sys::CopyStmt>() {
+            let Some(query) = Node::at(copy.query) else {
+                look_up(copy.relation, Lock::Read);
+                return;
+            };
+            let raw = node::new::<pg_sys::RawStmt>();
+            raw.stmt = query.copy().pointer();
+            pg_sys::pg_analyze_and_rewrite_fixedparams(raw, text, null(), 0, null_mut());
+        }
+    }
+}
+
+/// Runs a client's utility statement. If that reads rows, its snapshot would be too old after waiting for a cut-over,
+/// so under READ COMMITTED it gets another once it has its locks, as a query does.
+pub fn with_snapshot_after_locks(statement: Node, text: *const c_char, run: impl FnOnce()) {
+    let reads =
+        statement.is::<pg_sys::ExecuteStmt>() || statement.cast::<pg_sys::CopyStmt>().is_some_and(|own| !own.is_from);
+    if !reads || transaction::keeps_one_snapshot() || !has_records() {
         return run();
     }
-    // SAFETY: the query is analyzed as COPY will analyze it, in a copy. An abort would take the snapshot off the stack.
+    lock_ahead(statement, text);
+    // SAFETY: an abort would take the snapshot off the stack.
     unsafe {
-        match Node::at(copy.query) {
-            None => _ = look_up(copy.relation, Lock::Read),
-            Some(query) => {
-                let raw = node::new::<pg_sys::RawStmt>();
-                raw.stmt = query.copy().pointer();
-                pg_sys::pg_analyze_and_rewrite_fixedparams(raw, text, null(), 0, null_mut());
-            }
-        }
         pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
         run();
         pg_sys::PopActiveSnapshot();

@@ -5,8 +5,30 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::record::Job;
 use super::shadow::{self, OPTIONS, TABLESPACE, TREE};
+use crate::pg::error::unsupported;
 use crate::pg::relation::{Lock, OpenRelation};
 use crate::pg::sql::as_system;
+
+/// Refuses what new partitions would lose, or would make untrue.
+pub fn require_suitable(table: Oid) {
+    let query = format!(
+        "SELECT what FROM {TREE}, LATERAL (VALUES
+            ('a constraint that is NOT VALID', EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype <> 'f' AND NOT convalidated)),
+            ('a row trigger that has a transition table', EXISTS (
+                SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgtype & 1 = 1 AND coalesce(tgoldtable, tgnewtable) IS NOT NULL)),
+            ('a view or rule that reads it with ONLY', relkind = 'r' AND EXISTS (
+                SELECT FROM pg_depend d JOIN pg_rewrite r ON (classid, objid) = (r.tableoid, r.oid)
+                WHERE (refclassid, refobjid) = (c.tableoid, c.oid) AND ev_type = '1' AND strpos(ev_action::text, ':relid ' || c.oid || ' :inh false') > 0)),
+            ('a partition that has an index, constraint, trigger or policy of its own', level > 0 AND (
+                EXISTS (SELECT FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid AND NOT i.relispartition)
+                OR EXISTS (SELECT FROM pg_constraint WHERE c.oid IN (conrelid, confrelid) AND coninhcount = 0 AND conparentid = 0)
+                OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgparentid = 0 AND NOT tgisinternal)
+                OR EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid)))
+         ) reasons (what, holds) WHERE holds"
+    );
+    let obstacle = as_system(&query, &[&table.to_u32()]).value::<String>();
+    obstacle.inspect(|what| unsupported(format!("giving new partitions to a table with {what} is")).raise());
+}
 
 /// Creates partitions like those of `model`, under `table` and in its schema. With `renames`, each has the table's name
 /// in the place of the model's, or else in front.
@@ -23,6 +45,14 @@ pub fn create_partitions(job: &Job, model: Oid, table: Oid, renames: bool) {
         FROM named c JOIN named p ON p.oid = c.parent ORDER BY c.level, c.oid"
     );
     job.run_generated(&query, &[&model.to_u32(), &table.to_u32(), &renames]);
+    // They get rows that exist, which must not be easier to reach through them than through the table.
+    let protection = format!(
+        "SELECT format('REVOKE ALL ON %s FROM %s', c.oid::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+         FROM {TREE}, aclexplode(relacl) WHERE level > 0 AND grantee <> relowner
+         UNION SELECT format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', c.oid::regclass)
+         FROM {TREE}, pg_class t WHERE level > 0 AND t.oid = $1::oid AND t.relrowsecurity"
+    );
+    job.run_generated(&protection, &[&table.to_u32()]);
 }
 
 /// Makes a plain table and its indexes partitioned ones, which have no files.
@@ -44,6 +74,7 @@ fn drop_files(table: Oid) {
                             relpages = 0, reltuples = -1, relallvisible = 0, relfrozenxid = '0', relminmxid = '0'
         WHERE oid = ANY (ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = $1::oid) || $1::oid)";
     as_system(statement, &[&table.to_u32()]);
+    as_system("UPDATE pg_index SET indisclustered = false WHERE indrelid = $1::oid", &[&table.to_u32()]);
     if directory != pg_sys::InvalidOid {
         let object = pg_sys::ObjectAddress { classId: pg_sys::RelationRelationId, objectId: directory, objectSubId: 0 };
         // SAFETY: nothing refers to the TOAST relation any more.

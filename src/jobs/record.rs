@@ -74,9 +74,9 @@ impl Job {
         Self { id, table, owner, statement, repartitions, settings }
     }
 
-    /// The name of the schema that holds its shadow.
+    /// The name of the schema that holds its shadow. Its prefix keeps it out of dumps.
     pub fn schema(&self) -> String {
-        format!("doric_job_{}", self.id)
+        format!("pg_doric_job_{}", self.id)
     }
 
     pub fn in_schema(&self, name: &str) -> String {
@@ -85,7 +85,7 @@ impl Job {
 
     /// The table that lists a heap table's changes.
     pub fn log(&self) -> String {
-        format!("doric.changes_{}", self.id)
+        self.in_schema(super::feed::LOG)
     }
 
     /// Runs `work` as the owner, under the settings of the session that made the job.
@@ -96,7 +96,11 @@ impl Job {
 
     /// Runs a statement of ours as the owner.
     pub fn run(&self, statement: &str, arguments: &[&dyn Display]) -> sql::Answer {
-        super::while_working(|| sql::as_role(self.owner, &FIXED_SETTINGS, || sql::run(statement, arguments)))
+        super::while_working(|| {
+            sql::as_role(self.owner, &[&FIXED_SETTINGS[..], &sql::UNNOTICED].concat(), || {
+                sql::run(statement, arguments)
+            })
+        })
     }
 
     /// The same for one that finds a few rows of the copy, which has no statistics. Its values are in its text, since

@@ -62,9 +62,10 @@ fn twins() -> String {
 
 /// Makes the twins, and returns the root. With a `partition_key`, that has no partitions yet.
 pub fn create(job: &Job, partition_key: &str) -> Oid {
-    let (schema, owner) =
-        (job.schema(), as_system("SELECT $1::oid::regrole", &[&job.owner.to_u32()]).rows[0].get::<String>(0));
-    as_system(&format!("CREATE SCHEMA {} AUTHORIZATION {owner}", identifier(&schema)), &[]);
+    let schema = job.schema();
+    // SAFETY: the name is a C string. CREATE SCHEMA would refuse its prefix.
+    unsafe { pg_sys::NamespaceCreate(crate::pg::c_string(&schema), job.owner, false) };
+    crate::pg::next_command();
     job.run_generated(&twins(), &[&job.table.to_u32(), &schema, &partition_key]);
     let query = "SELECT s.oid FROM pg_class s JOIN pg_class c USING (relname) WHERE c.oid = $1::oid AND s.relnamespace = $2::regnamespace";
     as_system(query, &[&job.table.to_u32(), &schema]).rows[0].oid(0)
@@ -116,6 +117,7 @@ pub fn equip(job: &Job, shadow: Oid) {
             as_system(query, &[&shadow.to_u32(), &format!("max({ORIGIN})")]).rows[0].get::<String>(0)
         );
         if !keeps_groups(job, &definition) {
+            crate::ddl::validate::foreign_keys_under_merging(job.table, &definition);
             let numbers = crate::pg::sql::array(definition.key.iter().map(|&at| definition.columns[at].number));
             let query =
                 "SELECT quote_ident(attname) FROM pg_attribute WHERE attrelid = $1::oid AND attnum = ANY ($2::int2[])";
@@ -141,44 +143,35 @@ pub fn equip(job: &Job, shadow: Oid) {
          AND EXISTS (SELECT FROM {TREE} WHERE c.relrowsecurity)"
     );
     as_system(&protection, &[&job.table.to_u32(), &schema]);
-    hide(job);
-}
-
-/// All that is a job's, as the `classid` and `objid` of `pg_depend`, given its schema's name and its log's.
-const BELONGINGS: &str = "
-    SELECT 'pg_namespace'::regclass, to_regnamespace($1)::oid WHERE to_regnamespace($1) IS NOT NULL
-    UNION ALL SELECT 'pg_class'::regclass, oid FROM pg_class
-    WHERE (relnamespace = to_regnamespace($1) OR oid = to_regclass($2)) AND relkind IN ('r', 'p', 'S')";
-
-/// Makes a job's schema and tables members of the extension, which keeps them out of dumps.
-pub fn hide(job: &Job) {
-    reveal(job);
-    let statement = format!(
-        "INSERT INTO pg_depend SELECT own.*, 0, 'pg_extension'::regclass, e.oid, 0, 'e' FROM ({BELONGINGS}) own, pg_extension e WHERE extname = 'doric'"
-    );
-    as_system(&statement, &[&job.schema(), &job.log()]);
-}
-
-fn reveal(job: &Job) {
-    as_system(
-        &format!("DELETE FROM pg_depend WHERE deptype = 'e' AND (classid, objid) IN ({BELONGINGS})"),
-        &[&job.schema(), &job.log()],
+    let dependency = "INSERT INTO pg_depend SELECT 'pg_namespace'::regclass, $1::regnamespace, 0, tableoid, oid, 0, 'a'
+                      FROM pg_extension WHERE extname = 'doric'";
+    as_system(dependency, &[&schema]);
+    // pg_upgrade could not carry a job over. Its first checks refuse a column of this type, and name the table.
+    job.run(
+        &format!("CREATE TABLE {} (finish_or_cancel_it regproc) USING heap", job.in_schema("doric job in progress")),
+        &[],
     );
 }
 
 pub fn drop(job: &Job) {
-    reveal(job);
     as_system(&format!("DROP SCHEMA IF EXISTS {} CASCADE", identifier(&job.schema())), &[]);
-    hide(job);
 }
 
-pub fn drop_log(job: &Job) {
-    reveal(job);
-    as_system(&format!("DROP TABLE IF EXISTS {}", job.log()), &[]);
+/// A default that is not volatile, as `now()`, gives all the rows that a new column finds one value.
+pub fn fix_defaults(job: &Job, shadow: Oid) {
+    let query = format!(
+        "SELECT DISTINCT format('ALTER TABLE %s ALTER %I SET DEFAULT %L', $1::oid::regclass, attname, array_to_string(attmissingval, ''))
+         FROM {TREE} JOIN pg_attribute ON attrelid = c.oid WHERE atthasmissing"
+    );
+    job.run_generated(&query, &[&shadow.to_u32()]);
 }
 
-/// All about a table's definition that a shadow was made from.
-pub fn fingerprint(table: Oid) -> String {
+/// What must stay as it is for a shadow's files to fit its table. DROP … CASCADE can reach either.
+pub fn fingerprints(table: Oid, shadow: Oid) -> String {
+    fingerprint(table) + &fingerprint(shadow)
+}
+
+fn fingerprint(table: Oid) -> String {
     let query = format!(
         "SELECT encode(sha256(textsend(coalesce(string_agg(ROW(c.oid, relname, relowner, relam, relkind, relpersistence, reltablespace, reloptions, relrowsecurity, parent,
             pg_get_expr(relpartbound, c.oid),

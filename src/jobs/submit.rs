@@ -79,7 +79,7 @@ impl Limits {
 fn require_suitable(table: Oid) {
     let query = format!(
         "SELECT what FROM {TREE}, LATERAL (VALUES
-            ('a temporary table', relpersistence = 't'), ('a typed table', reloftype <> 0), ('a system table', c.oid < {}),
+            ('a temporary table', relpersistence = 't'), ('a typed table', reloftype <> 0), ('a table without columns', relnatts = 0), ('a system table', c.oid < {}),
             ('a table that inherits or is inherited from', NOT relispartition AND relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent))),
             ('a table with partitions that are not doric tables', level > 0 AND relkind <> 'p' AND relam <> (SELECT oid FROM pg_am WHERE amname = 'doric')),
             ('a table of another access method', relkind = 'r' AND relam NOT IN (SELECT oid FROM pg_am WHERE amname IN ('heap', 'doric'))),
@@ -109,6 +109,7 @@ fn submit(table: Oid, statement: String, template: Option<Oid>, limits: Limits) 
     guard::refuse_if_busy(table);
     catalog::with_descendants(table, Lock::Read);
     require_suitable(table);
+    template.inspect(|_| partitioning::require_suitable(table));
 
     let id = as_system("SELECT nextval('doric.job_ids')", &[]).rows[0].get(0);
     let job = Job::new(id, table, statement, template.is_some());
@@ -123,6 +124,7 @@ fn submit(table: Oid, statement: String, template: Option<Oid>, limits: Limits) 
             .raise();
     }
     keys::require_same_values(&job, shadow);
+    shadow::fix_defaults(&job, shadow);
     shadow::equip(&job, shadow);
     let is_rehearsed = (0..3).any(|_| cutover::rehearse(&job, shadow));
 
@@ -130,7 +132,7 @@ fn submit(table: Oid, statement: String, template: Option<Oid>, limits: Limits) 
         INSERT INTO doric.job_records (id, table_name, owner, statement, repartitions, shadow, fingerprint, is_rehearsed, cutover_window, max_rows_per_second, settings)
         VALUES ($1::int8, $2::oid, $3::oid, $4, $5::bool, $6::oid, $7, $8::bool, nullif($9, ''), nullif($10::int8, 0), $11::text[])";
     let (fingerprint, window, rate) =
-        (shadow::fingerprint(table), limits.window.unwrap_or_default(), limits.rate.unwrap_or(0));
+        (shadow::fingerprints(table, shadow), limits.window.unwrap_or_default(), limits.rate.unwrap_or(0));
     let settings = sql::array(&job.settings);
     let [table, owner, shadow] = [table, job.owner, shadow].map(Oid::to_u32);
     as_system(

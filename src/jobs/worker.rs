@@ -160,11 +160,11 @@ impl Run {
         let job = &self.job;
         let has_ended = || job.read("finished_at IS NOT NULL").is_some_and(|row| row.is_true(0));
         let tidy = || {
-            shadow::drop(job);
-            let is_free = cutover::if_free(|| feed::stop_logging(job), |()| true).is_some();
-            // The trigger does nothing without its log.
-            cutover::if_free(|| shadow::drop_log(job), |()| true).is_some()
-                && is_free
+            // The trigger does nothing without its log, so the space need not wait for the table's lock.
+            cutover::lock_shadow(job);
+            let is_dropped = cutover::if_free(|| shadow::drop(job), |()| true).is_some();
+            cutover::if_free(|| feed::stop_logging(job), |()| true).is_some()
+                && is_dropped
                 && job.update("is_clean = true", "true", &[])
         };
         while !in_transaction(|| !has_ended() || tidy())
@@ -177,9 +177,12 @@ impl Run {
 
 /// A job that needs a worker and had none, and whether there may be more.
 fn claim() -> Option<(Job, bool)> {
+    const WANTED: &str = "SELECT id FROM doric.job_records WHERE NOT is_clean AND state <> 'paused' ORDER BY id";
+    const ORPHANS: &str = "UPDATE doric.job_records SET state = 'queued'
+                           WHERE state = 'paused' AND NOT EXISTS (SELECT FROM pg_class WHERE oid = table_name)";
     record::table()?;
-    let ids = as_system("SELECT id FROM doric.job_records WHERE NOT is_clean AND state <> 'paused' ORDER BY id", &[])
-        .column::<i64>();
+    as_system(ORPHANS, &[]);
+    let ids = as_system(WANTED, &[]).column::<i64>();
     let at = ids.iter().position(|&id| locks::claim_job(id))?;
     Some((Job::load(ids[at])?, at + 1 < ids.len()))
 }

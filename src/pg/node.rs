@@ -42,7 +42,7 @@ tagged! { ColumnRef = T_ColumnRef, ResTarget = T_ResTarget, SelectStmt = T_Selec
 
 tagged! {
     CallContext = T_CallContext, CoerceToDomain = T_CoerceToDomain, Constraint = T_Constraint, DropStmt = T_DropStmt,
-    IndexAmRoutine = T_IndexAmRoutine, PlannedStmt = T_PlannedStmt, RawStmt = T_RawStmt,
+    IndexAmRoutine = T_IndexAmRoutine, PlannedStmt = T_PlannedStmt, RawStmt = T_RawStmt, ExecuteStmt = T_ExecuteStmt,
 }
 
 tagged! {

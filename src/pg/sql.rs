@@ -12,6 +12,9 @@ use super::{c_string, c_text};
 
 const UTF8: i32 = pg_sys::pg_enc::PG_UTF8 as i32;
 
+/// The settings of a statement that is doric's own business.
+pub const UNNOTICED: [(&str, &str); 2] = [("client_min_messages", "warning"), ("event_triggers", "off")];
+
 /// A row of a result.
 pub struct Row(Vec<Option<String>>);
 
@@ -126,7 +129,7 @@ pub fn as_role<R>(role: Oid, settings: &[(&str, &str)], work: impl FnOnce() -> R
         let level = pg_sys::NewGUCNestLevel();
         pg_sys::RestrictSearchPath();
         for (name, value) in settings {
-            let (who, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
+            let (who, source) = (pg_sys::GucContext::PGC_SUSET, pg_sys::GucSource::PGC_S_SESSION);
             pg_sys::set_config_option(
                 c_string(name),
                 to_server(value),
@@ -147,5 +150,5 @@ pub fn as_role<R>(role: Oid, settings: &[(&str, &str)], work: impl FnOnce() -> R
 
 /// Runs a statement on catalogs, or on tables that only superusers can change. It must call no code of a user's.
 pub fn as_system(statement: &str, arguments: &[&dyn Display]) -> Answer {
-    as_role(pg_sys::BOOTSTRAP_SUPERUSERID.into(), &[("client_min_messages", "warning")], || run(statement, arguments))
+    as_role(pg_sys::BOOTSTRAP_SUPERUSERID.into(), &UNNOTICED, || run(statement, arguments))
 }
