@@ -19,6 +19,8 @@ use crate::store::tid::id_of;
 
 /// The copied rows' numbers are read back this many at a time.
 const NUMBERS_AT_ONCE: usize = 1 << 20;
+/// A scan of a shadow reads about this many numbers in the time that its index takes to find one.
+const ROWS_PER_LOOK_UP: u64 = 5000;
 const ALIAS: &str = "doric source";
 
 thread_local! {
@@ -57,6 +59,16 @@ pub fn name_row(job: &Job, failure: &mut Failure) {
         .run(&query, &[&format!("({block},{offset})")])
         .value::<String>()
         .map(|row| format!("Failing row contains {row}."));
+}
+
+/// Has `work` scan its tables, or look rows up: the planner has no statistics of a copy. The values that find rows belong
+/// in a statement's text, since an argument would be converted again for each row.
+fn with_plans<R>(scans: bool, work: impl FnOnce() -> R) -> R {
+    let unwanted: &[_] = match scans {
+        true => &[("enable_indexscan", "off"), ("enable_bitmapscan", "off")],
+        false => &[("enable_seqscan", "off")],
+    };
+    sql::as_role(crate::pg::current_user(), unwanted, work)
 }
 
 impl Copier {
@@ -144,7 +156,7 @@ impl Copier {
             );
         }
         let run = || self.job.as_submitter(|| sql::run_in(snapshot, &statement, &[])).count;
-        let Rows::Parts(parts, expected) = rows else { return run() };
+        let Rows::Parts(parts, expected) = rows else { return with_plans(false, run) };
         if Contents::with_only(*table, parts.clone(), run) != *expected {
             report(Code::ERRCODE_INTERNAL_ERROR, "a job has copied other rows than it chose").raise();
         }
@@ -160,7 +172,9 @@ impl Copier {
         let mut changes = Some(self.feed.as_mut()?.1.next(job, &snapshot, room)).filter(is_wanted)?;
         let (table, number) = self.numbered();
         let delete = |table: &str, column: &str, numbers: &str, more: &str| {
-            job.look_up(&format!("DELETE FROM {table} WHERE {column} = ANY ('{numbers}') {more}"))
+            let statement = format!("DELETE FROM {table} WHERE {column} = ANY ('{numbers}') {more}");
+            let scans = table == self.name && changes.ended.len() as u64 * ROWS_PER_LOOK_UP > changes.rows_total;
+            with_plans(scans, || job.run(&statement, &[]))
         };
         let returning = if self.stage.is_some() { format!("RETURNING {ORIGIN}") } else { String::new() };
         let ended = match changes.ended.is_empty() {
@@ -175,9 +189,9 @@ impl Copier {
         if let Some(groups) = &groups {
             let Self { name, stored, .. } = &*self;
             clear_groups();
-            job.look_up(&format!(
-                "INSERT INTO {name} ({stored}) SELECT {stored} FROM {table} WHERE {ORIGIN} = ANY ('{groups}')"
-            ));
+            let statement =
+                format!("INSERT INTO {name} ({stored}) SELECT {stored} FROM {table} WHERE {ORIGIN} = ANY ('{groups}')");
+            with_plans(false, || job.run(&statement, &[]));
         }
         // A heap table's rows are counted as they are copied. Until that ends, their total is an estimate.
         if matches!(self.feed, Some((_, Feed::Log(_)))) {

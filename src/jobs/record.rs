@@ -103,12 +103,6 @@ impl Job {
         })
     }
 
-    /// The same for one that finds a few rows of the copy, which has no statistics. Its values are in its text, since
-    /// an argument would be converted again for each row.
-    pub fn look_up(&self, statement: &str) -> sql::Answer {
-        sql::as_role(self.owner, &[("enable_seqscan", "off")], || self.run(statement, &[]))
-    }
-
     /// Runs, as the owner, the statements that a query on the catalogs gives.
     pub fn run_generated(&self, query: &str, arguments: &[&dyn Display]) {
         as_system(query, arguments).column::<String>().iter().for_each(|statement| _ = self.run(statement, &[]));

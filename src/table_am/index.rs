@@ -223,7 +223,9 @@ unsafe extern "C-unwind" fn find_dead_entries(
         let (store, request) = unsafe { (store(relation), &mut *request) };
         let (directory, snapshot) = (Directory::open(store, Lock::Read), Snapshot::latest());
         let mut has_dead = !request.bottomup;
-        for at in 0..request.ndeltids as usize {
+        // A job has only just deleted the versions that it comes across.
+        let count = if request.bottomup && crate::jobs::is_working() { 0 } else { request.ndeltids as usize };
+        for at in 0..count {
             // SAFETY: as above.
             let (tid, status) = unsafe {
                 ((*request.deltids.add(at)).tid, &mut *request.status.add((*request.deltids.add(at)).id as usize))
