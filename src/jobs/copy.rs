@@ -20,7 +20,7 @@ use crate::store::tid::id_of;
 /// The copied rows' numbers are read back this many at a time.
 const NUMBERS_AT_ONCE: usize = 1 << 20;
 /// A scan of a shadow reads about this many numbers in the time that its index takes to find one.
-const ROWS_PER_LOOK_UP: u64 = 5000;
+const ROWS_PER_LOOK_UP: u64 = 500;
 const ALIAS: &str = "doric source";
 
 thread_local! {

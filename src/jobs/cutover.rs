@@ -1,5 +1,7 @@
 //! The end of a job: the last changes, and the exchange of files, under the table's exclusive lock.
 
+use std::time::{Duration, Instant};
+
 use pgrx::pg_sys::{self, Oid};
 
 use super::copy::Copier;
@@ -19,7 +21,10 @@ use crate::write::tombstones;
 /// Whoever comes for a lock after us waits behind us, so this is what they can lose to a cut-over that gives way.
 const PATIENCE: &str = "25ms";
 /// The most changes that are applied under the lock.
-pub const LAST_CHANGES: u64 = 1000;
+const LAST_CHANGES: u64 = 1000;
+/// The backlog from which it tries to get down to that, and for how long it keeps compaction away to do so.
+pub const CLOSE: u64 = 50_000;
+const APPROACH: Duration = Duration::from_secs(5);
 
 /// Runs `work`, which may wait for a lock only briefly, in a subtransaction. `None` if it has given way.
 pub fn if_free<R>(work: impl FnOnce() -> R, keeps: impl FnOnce(&R) -> bool) -> Option<R> {
@@ -121,9 +126,17 @@ pub fn attempt(job: &Job, copier: &mut Copier) -> bool {
     stored.for_each(|table| _ = compaction::lock(table, true));
     lock(copier.shadow, Lock::Exclusive);
     let is_short = |changes: &feed::Changes| changes.is_complete && changes.backlog <= LAST_CHANGES;
-    for _ in 0..3 {
-        let Some((changes, _)) = copier.step(100 * LAST_CHANGES, |_| true) else { return false };
+    // Steps are cheaper now that no segment changes.
+    let end = Instant::now() + APPROACH;
+    loop {
+        let Some((changes, _)) = copier.step(CLOSE, |_| true) else { return false };
+        let is_near = is_short(&changes);
         copier.acknowledge(changes);
+        match is_near {
+            true => break,
+            false if Instant::now() > end => return false,
+            false => {}
+        }
     }
     let work = || {
         lock(job.table, Lock::Exclusive);

@@ -24,6 +24,8 @@ use crate::store::tid::{id_of, tid_of};
 
 /// A row's number has its table's place among the job's above this many bits of its id.
 const ID_BITS: u32 = 44;
+/// The ended rows that may gather for one step.
+const MOST_DEFERRED: u64 = 1 << 20;
 pub const LOG: &str = "doric log";
 const TRIGGER: &str = "doric_job";
 /// What is assumed of a heap table that has never been analyzed.
@@ -58,6 +60,8 @@ pub struct Changes {
     pub rows_total: u64,
     /// By table, the ids in `begun`.
     taken: Vec<RoaringTreemap>,
+    /// Whether `ended` is left for a later step.
+    is_deferring: bool,
 }
 
 /// A segment as it was last seen.
@@ -77,8 +81,8 @@ pub struct Tracker {
     /// Live and not copied, and the reverse.
     missing: RoaringTreemap,
     stale: RoaringTreemap,
-    /// The rows from this id on are younger than the feed.
-    first_new: Option<u64>,
+    /// Those of the missing rows that the feed's first snapshot had.
+    initial: Option<RoaringTreemap>,
 }
 
 pub enum Feed {
@@ -89,7 +93,8 @@ pub enum Feed {
 fn set_of(ids: &[u64], positions: impl IntoIterator<Item = usize>) -> RoaringTreemap {
     let mut chosen: Vec<u64> = positions.into_iter().map(|at| ids[at]).collect();
     chosen.sort_unstable();
-    chosen.into_iter().collect()
+    chosen.dedup();
+    RoaringTreemap::from_sorted_iter(chosen).expect("they are in order")
 }
 
 impl Tracker {
@@ -135,24 +140,25 @@ impl Tracker {
         self.stale |= &gone & &self.copied;
         self.stale -= &came;
         self.missing |= came - &self.copied;
-        self.first_new.get_or_insert_with(|| self.missing.max().map_or(0, |last| last + 1));
+        *self.initial.get_or_insert_with(|| self.missing.clone()) &= &self.missing;
     }
 
     /// Up to `room` of the missing rows, in the order in which they are stored.
-    fn take(&mut self, contents: &Contents, room: &mut u64) -> (Rows, RoaringTreemap) {
+    fn take(&mut self, contents: &Contents, only_initial: bool, room: &mut u64) -> (Rows, RoaringTreemap) {
         let (mut parts, mut taken) = (Vec::new(), RoaringTreemap::new());
-        for (at, part) in contents.parts.iter().enumerate().take_while(|_| !self.missing.is_empty()) {
+        let wanted = self.initial.as_ref().filter(|_| only_initial).unwrap_or(&self.missing);
+        for (at, part) in contents.parts.iter().enumerate().take_while(|_| !wanted.is_empty()) {
             let seen = part.segment().and_then(|entry| self.segments.get_mut(&entry.address.id));
             let has_missing = |seen: &mut Seen| {
                 seen.may_be_missing = seen.may_be_missing && !seen.live.is_disjoint(&self.missing);
-                seen.may_be_missing
+                seen.may_be_missing && !seen.live.is_disjoint(wanted)
             };
             if *room == 0 || !seen.is_none_or(has_missing) {
                 continue;
             }
             let (ids, mut left_out) = (contents.row_ids(at), Mask::repeat(true, part.rows));
             let live = part.live_positions().into_iter().map(|row| row as usize);
-            let chosen: Vec<usize> = live.filter(|&row| self.missing.contains(ids[row])).take(*room as usize).collect();
+            let chosen: Vec<usize> = live.filter(|&row| wanted.contains(ids[row])).take(*room as usize).collect();
             chosen.iter().for_each(|&row| left_out.set(row, false));
             left_out.set_uninitialized(false);
             *room -= chosen.len() as u64;
@@ -186,21 +192,23 @@ impl Feed {
             Self::Ids(trackers) => trackers,
             Self::Log(table) => return logged(job, *table, snapshot, room),
         };
-        let mut changes = Changes { is_complete: true, ..Changes::default() };
+        // The rows of one snapshot do not collide, so while it copies those, the ended ones can gather.
+        let only_initial = trackers.iter().any(|own| own.initial.as_ref().is_some_and(|rows| !rows.is_empty()));
+        let is_deferring = only_initial && trackers.iter().map(|own| own.stale.len()).sum::<u64>() < MOST_DEFERRED;
+        let mut changes = Changes { is_complete: !is_deferring, is_deferring, ..Changes::default() };
         for (offset, tracker) in (0..).step_by(1 << ID_BITS).zip(trackers) {
             let table = OpenRelation::open(tracker.table, Lock::Read);
             let contents = Contents::load(Store::of(*table), snapshot);
             tracker.observe(&contents);
-            let (rows, taken) = tracker.take(&contents, &mut room);
-            let older = |ids: &RoaringTreemap| {
-                tracker.first_new.and_then(|first| first.checked_sub(1)).map_or(0, |last| ids.rank(last))
-            };
-            changes.is_copying |= older(&tracker.missing) > older(&taken);
+            let (rows, taken) = tracker.take(&contents, only_initial, &mut room);
+            let (initial, initial_taken) =
+                tracker.initial.as_ref().map_or((0, 0), |own| (own.len(), own.intersection_len(&taken)));
+            changes.is_copying |= initial > initial_taken;
             changes.is_complete &= tracker.missing.len() == taken.len();
-            changes.backlog += tracker.stale.len() + tracker.missing.len() - older(&tracker.missing);
+            changes.backlog += tracker.stale.len() + tracker.missing.len() - initial;
             changes.rows_total += contents.live_rows() as u64;
             changes.rows_done += contents.live_rows() as u64 + taken.len() - tracker.missing.len();
-            changes.ended.extend(tracker.stale.iter().map(|id| offset + id));
+            changes.ended.extend(tracker.stale.iter().take_while(|_| !is_deferring).map(|id| offset + id));
             changes.begun.extend((!taken.is_empty()).then_some(Selection { table: tracker.table, offset, rows }));
             changes.taken.push(taken);
         }
@@ -211,7 +219,10 @@ impl Feed {
     pub fn acknowledge(&mut self, changes: Changes) {
         let Self::Ids(trackers) = self else { return };
         for (tracker, taken) in trackers.iter_mut().zip(changes.taken) {
-            tracker.copied -= std::mem::take(&mut tracker.stale);
+            if !changes.is_deferring {
+                tracker.copied -= std::mem::take(&mut tracker.stale);
+            }
+            tracker.initial.iter_mut().for_each(|rows| *rows -= &taken);
             tracker.missing -= &taken;
             tracker.copied |= taken;
         }

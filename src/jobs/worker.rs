@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use pgrx::pg_sys::{self, Oid};
 
 use super::copy::{self, Copier};
-use super::cutover::{self, LAST_CHANGES};
+use super::cutover::{self, CLOSE};
 use super::record::{self, IS_RUNNING, Job};
 use super::{feed, shadow};
 use crate::pg::attempt::{Failure, in_transaction};
@@ -16,9 +16,9 @@ use crate::pg::sql::{self, as_system};
 use crate::pg::{self, guard, locks, transaction};
 use crate::workers::process;
 
-const STEP_ROWS: u64 = 1 << 17;
-/// Under a rate limit, a step has the rows for this share of a second.
-const STEPS_PER_SECOND: u64 = 4;
+const STEP_ROWS: u64 = 1 << 18;
+/// Under a rate limit, a step has the rows for this time, or for as long as the last one took.
+const SHORTEST_STEP: Duration = Duration::from_millis(250);
 /// How long it leaves others alone after it has given way, or has nothing to do.
 const REST: Duration = Duration::from_millis(500);
 const IS_IN_WINDOW: &str = "
@@ -49,6 +49,7 @@ struct Run {
     /// It has given way, and does not ask for the table's lock again before this.
     next_attempt: Instant,
     absence: Duration,
+    last_step: Duration,
 }
 
 impl Run {
@@ -96,9 +97,10 @@ impl Run {
             return Some(Duration::ZERO);
         }
 
-        let (changes, rows) =
-            copier.step(rate.map_or(STEP_ROWS, |rate| (rate / STEPS_PER_SECOND).clamp(1, STEP_ROWS)), |_| true)?;
-        self.is_close = changes.is_complete && rows <= LAST_CHANGES;
+        let allowed = |rate| (rate as f64 * self.last_step.max(SHORTEST_STEP).as_secs_f64()) as u64;
+        let (changes, rows) = copier.step(rate.map_or(STEP_ROWS, allowed).clamp(1, STEP_ROWS), |_| true)?;
+        self.last_step = start.elapsed();
+        self.is_close = changes.is_complete && rows <= CLOSE;
         let state = match changes.is_copying {
             true => "copying",
             false if changes.is_complete && !is_in_window => "waiting_for_window",
@@ -210,8 +212,16 @@ extern "C-unwind" fn doric_job(argument: pg_sys::Datum) {
                 crate::shared::call_for_job_sweep();
             }
             let id = job.id;
-            Run { job, copier: None, began: None, is_close: false, next_attempt: Instant::now(), absence: REST / 4 }
-                .run();
+            Run {
+                job,
+                copier: None,
+                began: None,
+                is_close: false,
+                next_attempt: Instant::now(),
+                absence: REST / 4,
+                last_step: Duration::ZERO,
+            }
+            .run();
             locks::release_job(id);
             HAS_JOB.store(false, Relaxed);
         }

@@ -22,6 +22,8 @@ const MAX_SOURCES: usize = 64;
 /// Plain ids are searched this many times before they are sorted, which costs about as much.
 const SEARCHES_BEFORE_SORTING: u32 = 32;
 const FAULT: &str = "the row ids do not match the rows";
+/// About this many ids are listed in the time that it takes to find one by its rank.
+const ROWS_PER_SELECT: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 struct Description {
@@ -114,6 +116,9 @@ impl IdChunk {
         let (Form::Ranked { set, first_ranks, next_ranks }, 1..) = (&self.form, rows.count()) else {
             return self.rows.read(body, rows, |id| id);
         };
+        if rows.count() > 1 && rows.count() * ROWS_PER_SELECT < rows.end() - rows.get(0) {
+            return rows.iter().map(|row| Ok(self.read(bytes, &Rows::Range(row..row + 1))?[0])).collect();
+        }
         let (block, count) = (rows.get(0) / BLOCK_ROWS, first_ranks.len());
         let sources = self.rows.read_codes(body, &Rows::Range(block * BLOCK_ROWS..rows.end()), count)?;
         let ranks = match block {
