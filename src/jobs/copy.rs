@@ -1,4 +1,4 @@
-//! Brings a shadow closer to its table, a step at a time. After each, it has only rows of one snapshot, and each once.
+//! Brings a shadow closer to its table, a step at a time. After each, it has each row at most once.
 
 use std::cell::Cell;
 
