@@ -18,6 +18,7 @@ from harness.jobs import (
     assert_no_leftovers,
     assert_refused,
     catching_up,
+    dependents,
     submit,
     window,
 )
@@ -234,15 +235,7 @@ def test_what_depends_on_the_table_stays(session: Session, role: str, storage: s
         "INSERT INTO t (amount, up) SELECT generate_series(1, 9), 1",
         "CREATE TABLE below (k int REFERENCES t)",
         "INSERT INTO below VALUES (1)",
-        "CREATE VIEW keys AS SELECT k FROM t",
-        "CREATE TABLE fired ()",
-        """CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql
-           AS 'BEGIN INSERT INTO fired DEFAULT VALUES; RETURN NULL; END'""",
-        "CREATE TRIGGER fire AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION fire()",
-        "ALTER TABLE t ENABLE ROW LEVEL SECURITY",
-        "CREATE POLICY few ON t USING (k < 3)",
-        f"GRANT SELECT (k) ON t TO {role}",
-        "COMMENT ON TABLE t IS 'kept'",
+        *dependents(role),
     )
     conversion = "" if storage else ", SET ACCESS METHOD doric, SET (unique_key = 'k')"
     submit(session, online(RETYPE + conversion)).finish()

@@ -65,6 +65,21 @@ def assert_no_leftovers(session: Session, job: int) -> None:
     )
 
 
+def dependents(role: str) -> list[str]:
+    """Statements that make things which depend on t, and which a job must keep."""
+    return [
+        "CREATE VIEW keys AS SELECT k FROM t",
+        "CREATE TABLE fired ()",
+        """CREATE FUNCTION fire() RETURNS trigger LANGUAGE plpgsql
+           AS 'BEGIN INSERT INTO fired DEFAULT VALUES; RETURN NULL; END'""",
+        "CREATE TRIGGER fire AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION fire()",
+        "ALTER TABLE t ENABLE ROW LEVEL SECURITY",
+        "CREATE POLICY few ON t USING (k < 3)",
+        f"GRANT SELECT (k) ON t TO {role}",
+        "COMMENT ON TABLE t IS 'kept'",
+    ]
+
+
 def alter_online(statement: str, *arguments: str) -> str:
     return f"SELECT doric.alter_online({', '.join([f'$job${statement}$job$', *arguments])})"
 
